@@ -1,0 +1,16 @@
+module github.com/agentstream/agentstream
+
+go 1.26.0
+
+require (
+	github.com/cenkalti/backoff/v4 v4.3.0
+	github.com/go-faster/jx v1.2.0
+	github.com/tmaxmax/go-sse v0.12.0
+	golang.org/x/sync v0.25.0
+)
+
+require (
+	github.com/go-faster/errors v0.7.1 // indirect
+	github.com/segmentio/asm v1.2.1 // indirect
+	golang.org/x/sys v0.1.0 // indirect
+)
