@@ -1,0 +1,223 @@
+package stream
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/agentstream/agentstream/internal/scan"
+)
+
+// Text joins the text blocks of a message or a tool result, or returns the text
+// of an event_delta. It is empty for other events.
+func (e Event) Text() string {
+	if e.Type == "event_delta" {
+		preview, _ := e.Preview()
+		return preview.Text
+	}
+	return textOf(scan.Value(e.Raw).Get("content"))
+}
+
+func textOf(blocks scan.Value) string {
+	var text strings.Builder
+	for block := range blocks.Elements() {
+		var typ, part scan.Value
+		for name, value := range block.Members() {
+			switch string(name) {
+			case "type":
+				typ = value
+			case "text":
+				part = value
+			}
+		}
+		if string(typ.Bytes()) == "text" {
+			text.Write(part.Bytes())
+		}
+	}
+	return text.String()
+}
+
+// A ToolCall is an agent's use of a tool.
+type ToolCall struct {
+	ID     string // what [Allow], [Deny] and [CustomToolResult] take
+	Name   string
+	Server string          // the MCP server, if any
+	Input  json.RawMessage // part of the event's Raw
+	// Custom calls wait for a [CustomToolResult].
+	Custom bool
+	// NeedsConfirmation calls wait for [Allow] or [Deny].
+	NeedsConfirmation bool
+}
+
+// ToolCall decodes an agent.tool_use, agent.mcp_tool_use or agent.custom_tool_use.
+func (e Event) ToolCall() (call ToolCall, ok bool) {
+	call.Custom = e.Type == "agent.custom_tool_use"
+	if !call.Custom && e.Type != "agent.tool_use" && e.Type != "agent.mcp_tool_use" {
+		return call, false
+	}
+	call.ID = e.ID
+	for name, value := range scan.Value(e.Raw).Members() {
+		switch string(name) {
+		case "name":
+			call.Name = value.String()
+		case "mcp_server_name":
+			call.Server = value.String()
+		case "input":
+			call.Input = json.RawMessage(value)
+		case "evaluated_permission":
+			call.NeedsConfirmation = string(value.Bytes()) == "ask"
+		}
+	}
+	return call, true
+}
+
+// A ToolResult is the outcome of a [ToolCall]. [Event.Text] has its text.
+type ToolResult struct {
+	CallID  string
+	IsError bool
+}
+
+// ToolResult decodes an agent.tool_result, agent.mcp_tool_result,
+// user.tool_result or user.custom_tool_result.
+func (e Event) ToolResult() (result ToolResult, ok bool) {
+	switch e.Type {
+	case "agent.tool_result", "agent.mcp_tool_result", "user.tool_result", "user.custom_tool_result":
+	default:
+		return result, false
+	}
+	for name, value := range scan.Value(e.Raw).Members() {
+		switch string(name) {
+		case "tool_use_id", "mcp_tool_use_id", "custom_tool_use_id":
+			result.CallID = value.String()
+		case "is_error":
+			result.IsError = value.True()
+		}
+	}
+	return result, true
+}
+
+// A Confirmation is a user's decision on a [ToolCall].
+type Confirmation struct {
+	CallID  string
+	Allowed bool
+}
+
+// Confirmation decodes a user.tool_confirmation.
+func (e Event) Confirmation() (Confirmation, bool) {
+	if e.Type != "user.tool_confirmation" {
+		return Confirmation{}, false
+	}
+	raw := scan.Value(e.Raw)
+	return Confirmation{raw.Get("tool_use_id").String(), raw.Get("result").String() == "allow"}, true
+}
+
+// A StopReason says why a session went idle.
+type StopReason struct {
+	// Type is "end_turn", "requires_action", "retries_exhausted",
+	// "budget_reached", "refusal", or one added since.
+	Type string
+	// CallIDs are the calls that a "requires_action" waits on.
+	CallIDs []string
+}
+
+// StopReason decodes a session.status_idle. A subagent's
+// session.thread_status_idle does not count.
+func (e Event) StopReason() (reason StopReason, ok bool) {
+	if e.Type != "session.status_idle" {
+		return reason, false
+	}
+	raw := scan.Value(e.Raw).Get("stop_reason")
+	reason.Type = raw.Get("type").String()
+	for id := range raw.Get("event_ids").Elements() {
+		reason.CallIDs = append(reason.CallIDs, id.String())
+	}
+	return reason, true
+}
+
+// A SessionError is trouble inside a session. It does not end a loop.
+type SessionError struct {
+	Type, Message string
+	// RetryStatus is "retrying", "exhausted" (an idle follows) or "terminal".
+	RetryStatus string
+}
+
+// SessionError decodes a session.error.
+func (e Event) SessionError() (SessionError, bool) {
+	if e.Type != "session.error" {
+		return SessionError{}, false
+	}
+	raw := scan.Value(e.Raw).Get("error")
+	return SessionError{raw.Get("type").String(), raw.Get("message").String(), raw.Get("retry_status").Get("type").String()}, true
+}
+
+// Usage counts tokens.
+type Usage struct {
+	InputTokens, OutputTokens, CacheReadTokens, CacheCreationTokens int64
+	// Cumulative is true for the session's running total, and false for the cost of one request.
+	Cumulative bool
+}
+
+// Usage decodes a session.usage, span.model_request_end or span.outcome_evaluation_end.
+func (e Event) Usage() (usage Usage, ok bool) {
+	field := "usage"
+	switch e.Type {
+	case "session.usage":
+		usage.Cumulative = true
+	case "span.model_request_end":
+		field = "model_usage"
+	case "span.outcome_evaluation_end":
+	default:
+		return usage, false
+	}
+	for name, value := range scan.Value(e.Raw).Get(field).Members() {
+		switch string(name) {
+		case "input_tokens":
+			usage.InputTokens = value.Int()
+		case "output_tokens":
+			usage.OutputTokens = value.Int()
+		case "cache_read_input_tokens":
+			usage.CacheReadTokens = value.Int()
+		case "cache_creation_input_tokens":
+			usage.CacheCreationTokens = value.Int()
+		case "cache_creation":
+			usage.CacheCreationTokens = value.Get("ephemeral_5m_input_tokens").Int() + value.Get("ephemeral_1h_input_tokens").Int()
+		}
+	}
+	return usage, true
+}
+
+// A Preview announces an event that is still being written, or carries a piece
+// of it. It can stop anywhere; the final event, if it comes, has the whole text.
+type Preview struct {
+	EventID string // the id that the final event will have
+	Type    string // event_start: the final event's type
+	Index   int    // event_delta: which content block Text extends
+	Text    string // event_delta
+}
+
+// Preview decodes an event_start or event_delta.
+func (e Event) Preview() (preview Preview, ok bool) {
+	if e.Type != "event_start" && e.Type != "event_delta" {
+		return preview, false
+	}
+	for name, value := range scan.Value(e.Raw).Members() {
+		switch string(name) {
+		case "event":
+			preview.EventID, preview.Type = value.Get("id").String(), value.Get("type").String()
+		case "event_id":
+			preview.EventID = value.String()
+		case "delta":
+			for name, value := range value.Members() {
+				switch string(name) {
+				case "index":
+					preview.Index = int(value.Int())
+				case "content":
+					preview.Text = value.Get("text").String()
+				}
+			}
+		}
+	}
+	return preview, true
+}
+
+// field decodes a top-level string.
+func (e Event) field(name string) string { return scan.Value(e.Raw).Get(name).String() }

@@ -1,0 +1,199 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode"
+)
+
+// Config sets up a [Client]. The zero value reads the environment.
+type Config struct {
+	// APIKey is sent as x-api-key, and AuthToken as a bearer token. If neither is
+	// set, here or in Header, ANTHROPIC_API_KEY or else ANTHROPIC_AUTH_TOKEN is used.
+	APIKey, AuthToken string
+
+	// BaseURL defaults to ANTHROPIC_BASE_URL, then to https://api.anthropic.com.
+	BaseURL string
+
+	// HTTPClient makes the requests. With one set, a key is optional, so that its
+	// transport can sign requests instead. Its Timeout limits the opening of a
+	// stream, not its length. Redirects are never followed. The default finds
+	// dead connections with HTTP/2 pings.
+	HTTPClient *http.Client
+
+	// Header is added to every request. Its anthropic-beta values join the
+	// library's own; any other name replaces the library's.
+	Header http.Header
+
+	// Share makes loops on one session share one upstream stream (one more for
+	// those with [Previews]). The last 4 MiB of events stay in memory, and the
+	// stream stays open for 15 seconds after its last loop, so that resuming costs
+	// no request. The fastest loop paces the stream; one that falls behind the
+	// buffer catches up from the list.
+	Share bool
+
+	// Logger gets each [Notice] at level Info. The default is no logging.
+	Logger *slog.Logger
+
+	// OnNotice is called with each [Notice], for metrics. It may be called from
+	// several goroutines at once, and must not block.
+	OnNotice func(Notice)
+}
+
+// A Client talks to the Managed Agents API. It is safe for concurrent use. Use
+// one for the whole process: it is what keeps loops within the read limit.
+type Client struct {
+	base      string
+	header    func() http.Header // a function, so that printing a Client shows no credential
+	redact    func(string) string
+	finite    *http.Client
+	streaming *http.Client
+	ownsHTTP  bool
+	logger    *slog.Logger
+	onNotice  func(Notice)
+
+	lifetime context.Context
+	end      context.CancelCauseFunc
+	pacer    *pacer
+	sent     ledger
+	shared   *sharing // nil without Config.Share
+
+	// What this server's streams have shown of inputs. A server that streams only
+	// unstamped ones has to be asked for their stamps.
+	streamsStamped, streamsUnstamped atomic.Bool
+}
+
+// NewClient checks cfg and returns a Client. It does no I/O.
+func NewClient(cfg Config) (*Client, error) {
+	base, err := baseURL(cfg.BaseURL)
+	if err != nil {
+		return nil, err
+	}
+	header, err := requestHeader(cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{
+		base:     base,
+		header:   header.Clone,
+		redact:   redactor(header),
+		ownsHTTP: cfg.HTTPClient == nil,
+		logger:   cfg.Logger,
+		onNotice: cfg.OnNotice,
+		pacer:    newPacer(),
+	}
+	if c.ownsHTTP {
+		cfg.HTTPClient = &http.Client{Transport: defaultTransport()}
+	}
+	finite := *cfg.HTTPClient
+	finite.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	streaming := finite
+	streaming.Timeout = 0
+	c.finite, c.streaming = &finite, &streaming
+	c.lifetime, c.end = context.WithCancelCause(context.Background())
+	if cfg.Share {
+		c.shared = &sharing{hubs: map[hubKey]*hub{}}
+	}
+	return c, nil
+}
+
+// Close ends the Client's loops with [ErrClosed], and closes shared streams and
+// the default transport's idle connections. It does not interrupt any agent.
+func (c *Client) Close() {
+	c.end(ErrClosed)
+	if c.shared != nil {
+		c.shared.wait()
+	}
+	if c.ownsHTTP {
+		c.finite.CloseIdleConnections()
+	}
+}
+
+func baseURL(given string) (string, error) {
+	given = cmp.Or(strings.TrimSpace(given), env("ANTHROPIC_BASE_URL"), "https://api.anthropic.com")
+	u, err := url.Parse(given)
+	// The URL stays out of these errors, because it may hold a credential.
+	switch {
+	case err != nil, u.Host == "", u.Scheme != "http" && u.Scheme != "https":
+		return "", errors.New("stream: the base URL must look like https://host or http://host:port/prefix")
+	case u.User != nil, u.RawQuery != "", u.ForceQuery, u.Fragment != "":
+		return "", errors.New("stream: the base URL must have no user, query or fragment")
+	}
+	return strings.TrimRight(u.String(), "/"), nil
+}
+
+func requestHeader(cfg Config) (http.Header, error) {
+	const beta = "managed-agents-2026-04-01"
+	header := http.Header{}
+	for name, values := range cfg.Header {
+		for _, value := range values {
+			header.Add(name, strings.TrimSpace(value))
+		}
+	}
+	header.Set("Anthropic-Beta", strings.Join(append([]string{beta}, header.Values("Anthropic-Beta")...), ","))
+	header.Set("Anthropic-Version", cmp.Or(header.Get("Anthropic-Version"), "2023-06-01"))
+	header.Set("User-Agent", cmp.Or(header.Get("User-Agent"), "agentstream"))
+	// The API ignores these, but net/http takes them as leave to repeat a POST.
+	header.Del("Idempotency-Key")
+	header.Del("X-Idempotency-Key")
+
+	key, token := strings.TrimSpace(cfg.APIKey), strings.TrimSpace(cfg.AuthToken)
+	if key+token+header.Get("X-Api-Key")+header.Get("Authorization") == "" {
+		if key = env("ANTHROPIC_API_KEY"); key == "" {
+			token = env("ANTHROPIC_AUTH_TOKEN")
+		}
+		if key+token == "" && cfg.HTTPClient == nil {
+			return nil, errors.New("stream: no credentials: set ANTHROPIC_API_KEY, or Config.APIKey or AuthToken")
+		}
+	}
+	if key != "" {
+		header.Set("X-Api-Key", key)
+	}
+	if token != "" {
+		header.Set("Authorization", "Bearer "+token)
+	}
+	for name, values := range header {
+		if slices.ContainsFunc(values, func(v string) bool { return strings.ContainsFunc(v, unicode.IsControl) }) {
+			return nil, fmt.Errorf("stream: the value for header %q has a control character in it", name)
+		}
+	}
+	return header, nil
+}
+
+// redactor returns a function that removes credentials from what a server says.
+func redactor(header http.Header) func(string) string {
+	const shortest = 4 // anything shorter is a placeholder, and would match ordinary words
+	_, token, _ := strings.Cut(header.Get("Authorization"), " ")
+	var pairs []string
+	for _, secret := range []string{header.Get("X-Api-Key"), token} {
+		if len(secret) >= shortest {
+			pairs = append(pairs, secret, "[redacted]")
+		}
+	}
+	return strings.NewReplacer(pairs...).Replace
+}
+
+func env(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func defaultTransport() *http.Transport {
+	return &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: 5 * time.Second}).DialContext,
+		TLSHandshakeTimeout: 5 * time.Second,
+		IdleConnTimeout:     90 * time.Second,
+		MaxIdleConnsPerHost: 64,
+		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second},
+	}
+}

@@ -1,0 +1,18 @@
+// Package stream follows Anthropic Managed Agents sessions without losing events.
+//
+// The API's event stream can drop in mid-turn and has no replay. [Session.Events]
+// and [Session.Turn] hide every drop: they reconnect, fetch what was missed from
+// the session's event list, and remove the repeats.
+//
+// Every loop keeps these promises:
+//
+//   - Each event comes once, in order. Only an event that the server itself
+//     commits late may come out of order.
+//   - A loop that ends without an error saw the real end. An error is the last
+//     value, comes with no event, and leaves the last cursor valid.
+//   - A [Cursor] resumes in any process. Where the log cannot be matched to it,
+//     up to 30 seconds of events are repeated rather than skipped.
+//   - An input is never sent twice.
+//   - Memory and the cost of a reconnect do not grow with the session, and
+//     nothing of a loop runs on after it ends, except as [Config.Share] says.
+package stream

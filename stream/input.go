@@ -1,0 +1,151 @@
+package stream
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/agentstream/agentstream/internal/scan"
+)
+
+// An Input is one or more events for [Session.Send] or [Session.Turn]. A mistake
+// in making one is reported when it is sent.
+type Input struct {
+	events []json.RawMessage
+	err    error
+}
+
+type object = map[string]any
+
+func inputOf(event object) Input {
+	raw, err := json.Marshal(event)
+	if err != nil {
+		return Input{err: fmt.Errorf("stream: %s: %w", event["type"], err)}
+	}
+	return Input{events: []json.RawMessage{raw}}
+}
+
+// Inputs joins inputs, to be sent in order in one request.
+func Inputs(inputs ...Input) (all Input) {
+	for _, input := range inputs {
+		all.events = append(all.events, input.events...)
+		all.err = errors.Join(all.err, input.err)
+	}
+	return all
+}
+
+// Message is a user.message: the text, unless it is empty, and then the attachments.
+func Message(text string, attachments ...Attachment) Input {
+	if text == "" && len(attachments) == 0 {
+		return Input{err: errors.New("stream: a message needs text or an attachment")}
+	}
+	return inputOf(object{"type": "user.message", "content": content(text, attachments)})
+}
+
+// Interrupt stops the running turn and cancels the calls that wait for an answer.
+func Interrupt() Input { return inputOf(object{"type": "user.interrupt"}) }
+
+// Allow confirms a [ToolCall].
+func Allow(callID string) Input {
+	return inputOf(object{"type": "user.tool_confirmation", "tool_use_id": callID, "result": "allow"})
+}
+
+// Deny refuses a [ToolCall]. The reason, which the agent sees, may be empty.
+func Deny(callID, reason string) Input {
+	event := object{"type": "user.tool_confirmation", "tool_use_id": callID, "result": "deny"}
+	if reason != "" {
+		event["deny_message"] = reason
+	}
+	return inputOf(event)
+}
+
+// CustomToolResult answers a custom [ToolCall].
+func CustomToolResult(callID, text string, attachments ...Attachment) Input {
+	return inputOf(object{"type": "user.custom_tool_result", "custom_tool_use_id": callID, "content": content(text, attachments)})
+}
+
+// CustomToolError tells the agent that a custom [ToolCall] failed.
+func CustomToolError(callID, text string) Input {
+	return inputOf(object{"type": "user.custom_tool_result", "custom_tool_use_id": callID, "content": content(text, nil), "is_error": true})
+}
+
+// Outcome has the agent work until its result meets the rubric. A maxIterations
+// of 0 leaves the number of revisions to the API.
+func Outcome(description, rubric string, maxIterations int) Input {
+	event := object{"type": "user.define_outcome", "description": description, "rubric": object{"type": "text", "content": rubric}}
+	if maxIterations != 0 {
+		event["max_iterations"] = maxIterations
+	}
+	return inputOf(event)
+}
+
+// SystemMessage adds to the system context. The API takes it only as the last of
+// [Inputs], straight after a message or a tool result.
+func SystemMessage(text string) Input {
+	return inputOf(object{"type": "system.message", "content": content(text, nil)})
+}
+
+// RawInput is any event that the API takes, as a JSON object with a "type".
+func RawInput(event json.RawMessage) Input {
+	raw, err := json.Marshal(event)
+	if err != nil {
+		return Input{err: fmt.Errorf("stream: raw input: %w", err)}
+	}
+	if scan.Value(raw).Get("type").String() == "" {
+		return Input{err: errors.New(`stream: a raw input must be a JSON object with a "type"`)}
+	}
+	return Input{events: []json.RawMessage{raw}}
+}
+
+// An Attachment is an image or a document in a message or a tool result. Use
+// [RawInput] for sources that have no constructor.
+type Attachment struct{ block object }
+
+// Image attaches an image of a media type such as "image/png".
+func Image(mediaType string, data []byte) Attachment {
+	return attach("image", object{"type": "base64", "media_type": mediaType, "data": data})
+}
+
+// ImageURL attaches an image that the API fetches.
+func ImageURL(url string) Attachment { return attach("image", object{"type": "url", "url": url}) }
+
+// Document attaches a document of media type "application/pdf" or "text/plain".
+func Document(mediaType string, data []byte) Attachment {
+	if mediaType == "text/plain" {
+		return attach("document", object{"type": "text", "media_type": mediaType, "data": string(data)})
+	}
+	return attach("document", object{"type": "base64", "media_type": mediaType, "data": data})
+}
+
+// DocumentURL attaches a document that the API fetches.
+func DocumentURL(url string) Attachment { return attach("document", object{"type": "url", "url": url}) }
+
+func attach(typ string, source object) Attachment {
+	return Attachment{object{"type": typ, "source": source}}
+}
+
+func content(text string, attachments []Attachment) []object {
+	blocks := []object{}
+	if text != "" {
+		blocks = append(blocks, object{"type": "text", "text": text})
+	}
+	for _, attachment := range attachments {
+		blocks = append(blocks, attachment.block)
+	}
+	return blocks
+}
+
+// encode returns the body of a request that sends the input.
+func (in Input) encode() ([]byte, error) {
+	if in.err != nil {
+		return nil, in.err
+	}
+	if len(in.events) == 0 {
+		return nil, errors.New("stream: nothing to send")
+	}
+	body := []byte(`{"events":[`)
+	for _, event := range in.events {
+		body = append(append(body, event...), ',')
+	}
+	return append(body[:len(body)-1], "]}"...), nil
+}

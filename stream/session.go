@@ -1,0 +1,138 @@
+package stream
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/agentstream/agentstream/internal/scan"
+)
+
+// A Session is a handle on one Managed Agents session. It holds no state of its
+// own, and is safe for concurrent use.
+type Session struct {
+	client *Client
+	id     string
+}
+
+// Session returns a handle on an existing session. It does no I/O. An id that
+// could not be a session's makes every call fail.
+func (c *Client) Session(id string) *Session { return &Session{c, strings.TrimSpace(id)} }
+
+// ID returns the session's id.
+func (s *Session) ID() string { return s.id }
+
+// Events yields the session's history and then its live events, until the
+// session terminates or rests: its newest status is an idle that closes a turn,
+// and no input is known to wait. An idle with requires_action does not close a
+// turn, nor does end_turn while a workflow run is open.
+//
+// What this Client has sent is known at once. What another process sent in the
+// last 10 seconds may not be: use its cursor, or [Follow].
+//
+// Each range over the result starts afresh.
+func (s *Session) Events(ctx context.Context, opts ...Option) iter.Seq2[Event, error] {
+	o := applyOptions(opts)
+	return func(yield func(Event, error) bool) {
+		from, err := o.after.position(s.id)
+		if err == nil {
+			err = newLoop(s, o, from, yield).run(ctx)
+		}
+		if err != nil {
+			yield(Event{}, err)
+		}
+	}
+}
+
+// check refuses an id that a server or a proxy could take for part of the path.
+func (s *Session) check() error {
+	if strings.Trim(s.id, ".") == "" || strings.ContainsAny(s.id, `/\`) {
+		return fmt.Errorf("stream: %q is not a session id", s.id)
+	}
+	return nil
+}
+
+func (s *Session) url(path string, query url.Values) string {
+	q := url.Values{"beta": {"true"}}
+	maps.Copy(q, query)
+	return s.client.base + "/v1/sessions/" + url.PathEscape(s.id) + path + "?" + q.Encode()
+}
+
+// gone adds ErrDeleted to the API's 404.
+func gone(err error) error {
+	if api, ok := errors.AsType[*APIError](err); ok && api.Status == http.StatusNotFound && api.Type != "" {
+		return fmt.Errorf("%w: %w", ErrDeleted, err)
+	}
+	return err
+}
+
+// SessionParams describe a new session.
+type SessionParams struct {
+	Agent         string // the agent's id; required
+	AgentVersion  int    // 0 means the latest
+	EnvironmentID string // required
+	Title         string
+	Metadata      map[string]string
+	VaultIDs      []string
+	// Input, if set, starts the first turn. Follow it with [Session.Events].
+	Input Input
+	// Extra holds other fields of the request, such as "resources" and "budget".
+	// They replace fields of the same name.
+	Extra map[string]any
+}
+
+func (p SessionParams) encode() ([]byte, error) {
+	agent, environment := strings.TrimSpace(p.Agent), strings.TrimSpace(p.EnvironmentID)
+	fields := map[string]any{"agent": agent, "environment_id": environment}
+	if p.AgentVersion != 0 {
+		fields["agent"] = map[string]any{"type": "agent", "id": agent, "version": p.AgentVersion}
+	}
+	if p.Title != "" {
+		fields["title"] = p.Title
+	}
+	if len(p.Metadata) > 0 {
+		fields["metadata"] = p.Metadata
+	}
+	if len(p.VaultIDs) > 0 {
+		fields["vault_ids"] = p.VaultIDs
+	}
+	if len(p.Input.events) > 0 {
+		fields["initial_events"] = p.Input.events
+	}
+	maps.Copy(fields, p.Extra)
+	if fields["agent"] == "" || fields["environment_id"] == "" {
+		return nil, errors.New("stream: a new session needs an Agent and an EnvironmentID")
+	}
+	body, err := json.Marshal(fields)
+	if err != nil {
+		return nil, fmt.Errorf("stream: SessionParams.Extra: %w", err)
+	}
+	return body, p.Input.err
+}
+
+// CreateSession creates a session. It retries only where the request provably did
+// not land; after an unclear failure the error is [ErrUnknownOutcome].
+func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Session, error) {
+	body, err := params.encode()
+	if err != nil {
+		return nil, err
+	}
+	reply, err := c.post(ctx, "", c.base+"/v1/sessions?beta=true", body)
+	if err != nil {
+		return nil, err
+	}
+	s := c.Session(scan.Value(reply).Get("id").String())
+	if s.check() != nil {
+		return nil, fmt.Errorf("%w: the reply has no session id", ErrUnknownOutcome)
+	}
+	if len(params.Input.events) > 0 {
+		c.sent.end(c.sent.begin(s.id), sentInput{kind: kindPrompt})
+	}
+	return s, nil
+}

@@ -1,0 +1,74 @@
+package stream
+
+import (
+	"strings"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// gated reports whether the window reaches back to before the loop's turn.
+func (l *loop) gated() bool {
+	return !l.progress.is(awaiting) && l.progress.start != 0 && l.progress.start >= l.seen.Mark().Floor
+}
+
+// excludes reports whether e is marked as coming before the loop's turn.
+func (l *loop) excludes(e *Event) bool {
+	return e.origin == fromBefore && e.stamp != 0 && e.stamp <= l.progress.start && l.gated()
+}
+
+// skip passes over an event from before the turn. A hub's viewers may want it, though.
+func (l *loop) skip(e *Event) error {
+	if l.skipped == nil {
+		l.skipped = map[backfill.Key]bool{}
+	}
+	l.skipped[e.key] = true
+	if e.kind.input() {
+		l.settle(e)
+	}
+	if l.hub != nil {
+		return l.emit(e)
+	}
+	return nil
+}
+
+// A trimmer is the state of one pass over a window that reaches back to before the turn.
+type trimmer struct {
+	passed bool    // the turn's first event has come
+	early  []Event // since the last status: the turn's own, stamped early, if no other status follows
+}
+
+// trim returns events with those from before the turn marked fromBefore.
+func (l *loop) trim(t *trimmer, events []Event) []Event {
+	if !l.gated() {
+		return events
+	}
+	p := &l.progress
+	out := make([]Event, 0, len(events))
+	for _, e := range events {
+		switch {
+		case e.key == p.first && e.stamp != 0:
+			out, t.early, t.passed = append(out, t.early...), nil, true
+		case e.stamp == 0, e.stamp > p.start:
+		case t.passed && (e.stamp == p.start || e.origin == fromStream || p.is(fromIdle)):
+		case p.is(fromIdle) && mayOpenTurn(&e):
+			t.early = append(t.early, e)
+			continue
+		default:
+			if e.kind.status() {
+				for _, earlier := range t.early {
+					earlier.origin = fromBefore
+					out = append(out, earlier)
+				}
+				t.early = nil
+			}
+			e.origin = fromBefore
+		}
+		out = append(out, e)
+	}
+	return out
+}
+
+// mayOpenTurn reports whether an idle session could not have emitted e, nor a turn that was ending.
+func mayOpenTurn(e *Event) bool {
+	return e.kind == kindThreadRunning || !e.kind.input() && !strings.HasPrefix(e.Type, "session.")
+}
