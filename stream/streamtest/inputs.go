@@ -1,0 +1,150 @@
+package streamtest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+)
+
+const maxRequest = 32 << 20
+
+// requiredField names, for each type of input, a field that it cannot do without.
+var requiredField = map[string]string{
+	"user.message":            "content",
+	"user.interrupt":          "type",
+	"user.tool_confirmation":  "tool_use_id",
+	"user.custom_tool_result": "custom_tool_use_id",
+	"user.tool_result":        "tool_use_id",
+	"user.define_outcome":     "description",
+	"system.message":          "content",
+}
+
+// decode reads a request's body and checks its inputs. If it returns false, it has answered.
+func decode(w http.ResponseWriter, r *http.Request, into any, inputs *[]object) bool {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	if tooLong, _ := errors.AsType[*http.MaxBytesError](err); tooLong != nil {
+		refuse(w, http.StatusRequestEntityTooLarge, "the request is over 32 MiB")
+		return false
+	}
+	if err == nil {
+		err = json.Unmarshal(body, into)
+	}
+	for _, input := range *inputs {
+		if field, ok := requiredField[text(input["type"])]; !ok {
+			err = fmt.Errorf("%q is not a type of input", text(input["type"]))
+		} else if input[field] == nil {
+			err = fmt.Errorf("%s needs %s", input["type"], field)
+		}
+	}
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err.Error())
+	}
+	return err == nil
+}
+
+func (s *Server) serveCreate(w http.ResponseWriter, r *http.Request, _ *Session) {
+	var params struct {
+		Agent       any      `json:"agent"`
+		Environment string   `json:"environment_id"`
+		Inputs      []object `json:"initial_events"`
+	}
+	if !decode(w, r, &params, &params.Inputs) {
+		return
+	}
+	if params.Agent == nil || params.Environment == "" {
+		refuse(w, http.StatusBadRequest, "agent and environment_id are required")
+		return
+	}
+	s.mu.Lock()
+	session := s.addSession()
+	body := session.describe(session.created)
+	session.accept(params.Inputs)
+	s.mu.Unlock()
+	answer(w, http.StatusOK, body)
+}
+
+func (s *Server) serveSend(w http.ResponseWriter, r *http.Request, session *Session) {
+	var params struct {
+		Inputs []object `json:"events"`
+	}
+	if !decode(w, r, &params, &params.Inputs) {
+		return
+	}
+	s.mu.Lock()
+	var accepted []json.RawMessage
+	if session.status() != "terminated" {
+		accepted = session.accept(params.Inputs)
+	}
+	s.mu.Unlock()
+	if accepted == nil {
+		refuse(w, http.StatusBadRequest, "there are no events, or the session is terminated")
+		return
+	}
+	answer(w, http.StatusOK, mustJSON(object{"data": accepted}))
+}
+
+// accept queues inputs. Interrupts and answers take effect at once.
+func (s *Session) accept(inputs []object) (accepted []json.RawMessage) {
+	opts := &s.server.opts
+	for _, fields := range inputs {
+		delete(fields, "id")
+		switch fields["type"] {
+		case "user.interrupt":
+			if opts.AnonymousInterrupts {
+				fields["id"] = ""
+			}
+		case "user.define_outcome":
+			fields["outcome_id"] = s.server.newID("outc")
+			if fields["max_iterations"] == nil {
+				fields["max_iterations"] = 3
+			}
+		}
+		e := s.insert(fields)
+		e.queuedRaw = mustJSON(fields)
+		accepted = append(accepted, e.queuedRaw)
+		if opts.Echo == EchoTwice || opts.Echo == EchoUnstamped {
+			s.broadcast(e.Type, e.queuedRaw)
+		}
+
+		switch e.Type {
+		case "user.message", "user.define_outcome", "system.message":
+			s.queue = append(s.queue, e)
+			continue
+		}
+		s.commit(e, 0)
+		switch {
+		case s.turn == nil || !s.turn.begun:
+		case e.Type == "user.interrupt":
+			s.turn.stop()
+		default:
+			s.turn.answer(text(fields["tool_use_id"])+text(fields["custom_tool_use_id"]), fields)
+		}
+	}
+	s.startTurn()
+	return accepted
+}
+
+// takeQueue processes the queued inputs, and returns the text of the first.
+func (s *Session) takeQueue() (message string) {
+	for i, e := range s.queue {
+		if i == 0 {
+			message = textOf(e.fields) + text(e.fields["description"])
+		}
+		s.commit(e, 0)
+	}
+	s.queue = nil
+	return message
+}
+
+func textOf(input object) string {
+	var all strings.Builder
+	blocks, _ := input["content"].([]any)
+	for _, block := range blocks {
+		fields, _ := block.(object)
+		all.WriteString(text(fields["text"]))
+	}
+	return all.String()
+}
