@@ -55,7 +55,7 @@ func (l *loop) await(e *Event) error {
 	switch {
 	case e.origin == fromBefore:
 		return nil
-	case e.kind == kindTerminated && !l.ask.at.IsZero():
+	case e.kind == kindTerminated && (!l.ask.at.IsZero() || l.heard != 0 && !l.client.streamsStamped.Load()):
 		return l.finish(e)
 	case e.kind == kindTerminated, e.kind == kindDeleted:
 		l.progress.flags &^= awaiting
@@ -77,7 +77,8 @@ func (l *loop) await(e *Event) error {
 		return nil
 	}
 	from, started, bounded := leadIn(l.held, at)
-	if !bounded && !l.continuous { // the turn may have begun in the gap
+	if !bounded && !l.continuous || e.origin == fromList {
+		// The turn may have begun in the gap, or a hub learnt the stamp out of order.
 		l.ask.start(0)
 		return nil
 	}
@@ -90,7 +91,7 @@ func (l *loop) holdRecent(e *Event) {
 	for l.heldCost > holdLimit && len(l.held) > 1 {
 		l.heldCost -= l.held[0].cost()
 		l.held[0] = Event{}
-		l.held = l.held[1:]
+		l.held, l.continuous = l.held[1:], false
 	}
 }
 

@@ -1,36 +1,62 @@
 package stream
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
-// A listing is what one pass over the list showed.
+// A listing is what reading the list showed.
 type listing struct {
 	began     time.Time // when its last page was asked for
 	recovered int
 	lags      bool // it lacks events that have been delivered
+	// torn means that the log may have grown between two pages, so that an event
+	// stamped early fell onto one that had already been read.
+	torn bool
 }
 
 // catchUp delivers what the list has from the window's floor on. If it begins
 // after the deadline, a cursor that does not match is not waited for any longer.
 func (l *loop) catchUp(deadline time.Time) (got listing, err error) {
-	started, before, delivered := time.Now(), l.recovered, l.seen.Mark().Newest
-	defer func() {
-		l.slack, l.behind = 0, true
-		if got.recovered = l.recovered - before; got.recovered > 0 {
-			l.heardNow()
-			l.reportRecovered(got.recovered)
+	const maxPasses = 4 // unless the loop is at its end, when the log holds still
+	before := l.recovered
+	for pass := 1; err == nil && (pass == 1 || got.torn && (pass <= maxPasses || l.endedAt != 0)); pass++ {
+		if got, err = l.listOnce(deadline); errors.Is(err, errPastEnd) {
+			err = nil
 		}
-	}()
+	}
+	l.slack, l.behind = 0, true
+	if got.recovered = l.recovered - before; got.recovered > 0 {
+		l.heardNow()
+		l.reportRecovered(got.recovered)
+	}
+	if err == nil && l.endedAt != 0 {
+		err = errEnd
+	}
+	return got, err
+}
+
+func (l *loop) listOnce(deadline time.Time) (got listing, err error) {
+	started, from := time.Now(), l.seen.Mark()
 	var (
 		trim    trimmer
 		overlap []Event
 		newest  int64
 	)
-	for page, err := range l.session.listFrom(l.ctx, l.seen.Mark().Floor) {
+	for page, err := range l.session.listFrom(l.ctx, from.Floor) {
 		if err != nil {
 			return got, err
 		}
-		l.contact, got.began, l.slack = true, page.began, time.Since(started).Microseconds()
-		newest = max(newest, newestOf(page.events))
+		took := time.Since(started)
+		l.contact, got.began, l.slack = true, page.began, took.Microseconds()
+		// A quick read of a whole history is not worth repeating for so small a chance.
+		if last := newestOf(page.events); last > newest {
+			got.torn = got.torn || newest != 0 && last > from.Newest && (l.endedAt == 0 || from.Newest < l.endedAt) && (from.Floor > 0 || took > time.Second)
+			newest = last
+		}
+		if page.unsorted {
+			l.expectInputs(page.events)
+		}
 		events := l.trim(&trim, page.events)
 		if l.resume != nil {
 			if overlap = l.appendOverlap(overlap, events); !l.passesCursor(events) {
@@ -48,14 +74,22 @@ func (l *loop) catchUp(deadline time.Time) (got listing, err error) {
 			l.hub.announce(feedBusy)
 		}
 	}
-	got.lags = newest < delivered
+	got.lags = newest < from.Newest
 	if l.resume != nil {
 		err = l.rejoinAtEnd(overlap, !got.began.Before(deadline))
 	}
-	if err == nil && l.endedAt != 0 {
-		err = errEnd
-	}
+	got.torn = got.torn && l.seen.Mark().Newest > from.Newest
 	return got, err
+}
+
+// expectInputs holds the window still until these inputs are delivered. A server
+// that filters on insertion time hides an input that was queued before the floor.
+func (l *loop) expectInputs(events []Event) {
+	for i := range events {
+		if e := &events[i]; e.kind == kindPrompt && e.ID != "" && !l.known(e) {
+			l.queue.note(e)
+		}
+	}
 }
 
 func (l *loop) deliverAll(events []Event) error {

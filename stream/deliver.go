@@ -1,6 +1,8 @@
 package stream
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,6 +11,9 @@ import (
 
 // closeInTime is how near two stamps are when their order may be an accident.
 const closeInTime = int64(time.Second / time.Microsecond)
+
+// errPastEnd stops a listing at the first event that follows the loop's end.
+var errPastEnd = fmt.Errorf("%w: the rest is not this loop's", errEnd)
 
 // delivery is the state that decides which events are yielded.
 type delivery struct {
@@ -21,9 +26,11 @@ type delivery struct {
 	skipped    map[backfill.Key]bool // events from before the turn
 	previewing []backfill.Key        // previews whose start has been yielded
 	behind     bool                  // the feed may yet bring what the list has brought
+	anonymous  bool                  // the list has brought an input with no id, which the feed may yet bring unstamped
 	slack      int64                 // widens the overlap during a listing, whose pages are read at different times
 	phaseAt    int64                 // the stamp of the newest status
 	endedAt    int64                 // the stamp of a listed event that ended the loop
+	pastEnd    bool                  // the list has gone on to what follows it
 	recovered  int                   // how many new events the list has brought
 }
 
@@ -55,7 +62,10 @@ func (l *loop) receiveOne(e *Event) error {
 		l.hold(e)
 		return nil
 	}
-	return l.deliver(e)
+	if err := l.deliver(e); !errors.Is(err, errPastEnd) || e.origin == fromStream {
+		return err
+	}
+	return nil // a hub's listing may yet bring an event that was stamped early
 }
 
 // deliver yields e if it is new. It does not change e, which may be shared.
@@ -66,9 +76,9 @@ func (l *loop) deliver(e *Event) error {
 		return nil
 	case l.excludes(e):
 		return l.skip(e)
-	case l.endedAt != 0 && (e.kind != kindWork || e.stamp-l.endedAt > closeInTime):
-		// An idle stamped early is listed before the last events of its turn. This is none of them.
-		return errEnd
+	case l.endedAt != 0 && !l.beforeEnd(e):
+		l.pastEnd = true
+		return errPastEnd
 	case e.kind.preview():
 		return l.deliverPreview(e)
 	case e.stamp == 0:
@@ -78,13 +88,14 @@ func (l *loop) deliver(e *Event) error {
 	echoed := false
 	if e.kind.input() {
 		echoed = l.queue.yielded(e)
+		l.anonymous = l.anonymous || e.ID == "" && e.origin != fromStream
 		l.settle(e)
 	} else {
 		l.slide(e)
 	}
 	l.seen.Add(e.key, e.stamp)
 	if e.origin == fromStream {
-		l.behind, l.useful = false, true
+		l.behind, l.anonymous, l.useful = false, false, true
 	} else if !e.kind.input() {
 		l.recovered++
 	}
@@ -99,6 +110,12 @@ func (l *loop) deliver(e *Event) error {
 		}
 	}
 	return l.conclude(e, over)
+}
+
+// beforeEnd reports whether e may have been committed before the listed event
+// that ended the loop: an idle stamped early is listed before the last work of its turn.
+func (l *loop) beforeEnd(e *Event) bool {
+	return e.stamp != 0 && (e.stamp < l.endedAt || !l.pastEnd && e.kind == kindWork && e.stamp-l.endedAt < closeInTime)
 }
 
 // known reports whether a stamped event has been dealt with.
@@ -179,7 +196,7 @@ func (l *loop) deliverUnstamped(e *Event) error {
 	switch {
 	case l.seen.Has(e.key):
 		return nil
-	case e.queued() && (e.origin != fromStream || l.hub != nil):
+	case e.queued() && (e.origin != fromStream || l.hub != nil || e.ID == "" && l.anonymous):
 		// A listed input waits for its stamp. A hub leaves yielding once to its viewers.
 		if news := l.queue.note(e); l.hub == nil || !news && e.origin != fromStream {
 			return nil

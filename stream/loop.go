@@ -151,7 +151,7 @@ func (l *loop) attempt() (connected bool, err error) {
 			return true, broken
 		}
 		l.announce()
-		if err := l.review(arrived); err != nil {
+		if err := l.review(); err != nil {
 			return true, err
 		}
 		l.announce()
@@ -238,20 +238,26 @@ func (l *loop) pull() (arrived bool, err error) {
 }
 
 // review makes whichever reads are due, and ends the loop if the session is over.
-func (l *loop) review(arrived bool) error {
+func (l *loop) review() error {
 	for _, step := range [...]func(*loop) error{(*loop).splice, (*loop).askAfterInput, (*loop).considerRest, (*loop).checkSilence} {
-		if l.endedAt != 0 && !arrived {
-			return errEnd
+		if l.endedAt != 0 && !l.gap.open() {
+			break
 		}
 		if err := step(l); err != nil {
 			return err
 		}
+	}
+	if l.endedAt != 0 && !l.gap.open() && l.feed.state() != feedBusy {
+		return errEnd
 	}
 	return nil
 }
 
 // nextReview returns when review next has something to do, if no event comes first.
 func (l *loop) nextReview() (at time.Time) {
+	if l.endedAt != 0 {
+		return l.gap.at
+	}
 	for _, t := range [...]time.Time{l.gap.at, l.ask.at, l.restAt, l.silenceAt()} {
 		if !t.IsZero() && (at.IsZero() || t.Before(at)) {
 			at = t
@@ -289,8 +295,14 @@ func (l *loop) diagnose(connected bool, err error) error {
 		return err
 	}
 	found := l.pollWithoutStream(failing && !connected)
-	if found == nil || retryable(found) || refused && statusOf(found) != 0 {
-		return err
+	// A stream can refuse a terminated session before GET session admits to it.
+	for pause := time.Second; found == nil && status == http.StatusBadRequest && pause < unreachableAfter; pause *= 3 {
+		if found = sleep(l.ctx, pause); found == nil {
+			found = l.checkStatus(false)
+		}
+	}
+	if found == nil || failing && retryable(found) || refused && !retryable(found) && statusOf(found) != 0 {
+		return err // the stream's own error says more
 	}
 	return found
 }

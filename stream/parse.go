@@ -121,6 +121,7 @@ func (e *Event) parse(frame []byte) error {
 func parseEvents(body []byte) (events []Event, next string, err error) {
 	var p parser
 	p.reset(body)
+	p.passed('{')
 	err = p.ObjBytes(func(_ *jx.Decoder, name []byte) error {
 		if string(name) != "data" || p.Next() == jx.Null {
 			value, err := p.value()

@@ -28,10 +28,11 @@ const (
 
 // A reply is the answer to a GET.
 type reply struct {
-	began  time.Time // when the request left
-	events []Event   // from a list, sorted by stamp; shared, so read only
-	next   string
-	status string // from GET session
+	began    time.Time // when the request left
+	events   []Event   // from a list, sorted by stamp; shared, so read only
+	next     string
+	unsorted bool   // the server lists in insertion order
+	status   string // from GET session
 }
 
 // get makes one GET within the read limit.
@@ -114,7 +115,7 @@ func (s *Session) list(ctx context.Context, query url.Values, limit int) iter.Se
 		if backwards {
 			slices.Reverse(r.events)
 		}
-		sortByStamp(r.events) // some servers list in insertion order
+		r.unsorted = sortByStamp(r.events)
 		return err
 	}
 	return backfill.Pages(func(token string) (reply, string, error) {
@@ -137,12 +138,13 @@ func (s *Session) list(ctx context.Context, query url.Values, limit int) iter.Se
 }
 
 // sortByStamp puts queued inputs last, and keeps the order of equal stamps.
-func sortByStamp(events []Event) {
+func sortByStamp(events []Event) (changed bool) {
 	rank := func(e *Event) int64 { return cmp.Or(e.stamp, math.MaxInt64) }
 	for i := 1; i < len(events); i++ {
 		if rank(&events[i-1]) > rank(&events[i]) {
 			slices.SortStableFunc(events, func(a, b Event) int { return cmp.Compare(rank(&a), rank(&b)) })
-			return
+			return true
 		}
 	}
+	return false
 }

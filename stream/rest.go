@@ -209,6 +209,9 @@ func (l *loop) finish(last *Event) error {
 		if !got.began.Before(deadline) || l.restsInLog() {
 			break
 		}
+		if l.hub != nil {
+			l.hub.announce(feedUnproven)
+		}
 		if err := sleep(l.ctx, min(pause, time.Until(deadline))); err != nil {
 			return err
 		}
