@@ -24,6 +24,9 @@ var (
 	// ErrNotProcessed means that the session stopped without taking up a turn's
 	// input: it ran out of retries, or is paused at its budget.
 	ErrNotProcessed = errors.New("stream: the session did not process the input")
+	// ErrUnreachable means that the API gave no answer at all: the base URL, the
+	// network or the certificate is wrong. The error names the cause.
+	ErrUnreachable = errors.New("stream: cannot reach the API")
 	// ErrClosed means that [Client.Close] was called.
 	ErrClosed = errors.New("stream: client closed")
 )

@@ -123,7 +123,7 @@ func (l *loop) reconnect() error {
 		}
 		delay := l.retry.delay(err)
 		if !l.contact && (misconfigured(err) || l.retry.failures >= 3 && time.Since(l.began)+delay > unreachableAfter) {
-			return final{fmt.Errorf("stream: cannot reach the API: %w", err)}
+			return final{fmt.Errorf("%w: %w", ErrUnreachable, err)}
 		}
 		if !l.sharing() {
 			l.reportFailure(connected, err, delay)

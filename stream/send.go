@@ -79,7 +79,10 @@ func (c *Client) post(ctx context.Context, sessionID, url string, body []byte) (
 			patience = postPatience
 		case neverConnected(err):
 			patience = unreachableAfter
-		case misconfigured(err), status != 0 && status < 500 && status != http.StatusRequestTimeout:
+			fallthrough
+		case misconfigured(err):
+			err = fmt.Errorf("%w: %w", ErrUnreachable, err)
+		case status != 0 && status < 500 && status != http.StatusRequestTimeout:
 		default:
 			return nil, final{fmt.Errorf("%w: %w", ErrUnknownOutcome, err)}
 		}

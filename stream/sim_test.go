@@ -279,12 +279,12 @@ func (r *reader) read() {
 		for e, err := range events {
 			if r.err = err; err != nil {
 				r.note("error: %v", err)
-				again = strings.Contains(err.Error(), "cannot reach the API")
+				again = errors.Is(err, stream.ErrUnreachable)
 				break
 			}
 			r.note("%s %s %s", e.Type, e.ID, e.ProcessedAt.Format("04:05.000000"))
 			r.got, cursor = append(r.got, e), e.Cursor()
-			if again = r.dice.percent(leaveRate) && (r.mode != "turn" || cursor.StopReason() == ""); again {
+			if again = r.dice.percent(leaveRate) && r.resumes < 40 && (r.mode != "turn" || cursor.StopReason() == ""); again {
 				break
 			}
 			if call, ok := e.ToolCall(); ok {
