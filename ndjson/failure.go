@@ -18,7 +18,9 @@ type Refusal struct {
 }
 
 // Error returns the status and the message.
-func (r *Refusal) Error() string { return fmt.Sprintf("ndjson: refused with %d: %s", r.Status, r.Message) }
+func (r *Refusal) Error() string {
+	return fmt.Sprintf("ndjson: refused with %d: %s", r.Status, r.Message)
+}
 
 // A failure is what a client may know of an error.
 type failure struct {

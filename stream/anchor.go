@@ -121,7 +121,9 @@ func (l *loop) doubt(e *Event) {
 // the session starts to run before the input is stamped. started is false if the
 // input joined a turn, and bounded is false if events do not go back far enough to tell.
 func leadIn(events []Event, at int) (from int, started, bounded bool) {
-	from = at
+	if from = at; events[at].kind == kindInterrupt {
+		return at, false, true
+	}
 	worked := false
 	for i := at - 1; i >= 0; i-- {
 		e := &events[i]
@@ -246,6 +248,13 @@ func (l *loop) lookBack(lagOver bool) (events []Event, err error) {
 		}
 		events = slices.Concat(page.events, events)
 		sortByStamp(events)
+		if last := newestOf(page.events); newest != 0 && last > newest && l.progress.is(awaiting) {
+			if at := l.findInput(events); at >= 0 && events[at].stamp == last {
+				// In insertion order, the input was stamped between two pages, and its lead-in is on neither.
+				l.ask.start(firstRelist)
+				return nil, nil
+			}
+		}
 		newest = max(newest, newestOf(page.events))
 		if l.tail == phaseEmpty {
 			l.tail = tailPhase(page.events)

@@ -19,7 +19,7 @@ type listing struct {
 // after the deadline, a cursor that does not match is not waited for any longer.
 func (l *loop) catchUp(deadline time.Time) (got listing, err error) {
 	const maxPasses = 4 // unless the loop is at its end, when the log holds still
-	before := l.recovered
+	before, waiting := l.recovered, l.heldAndNew()
 	for pass := 1; err == nil && (pass == 1 || got.torn && (pass <= maxPasses || l.endedAt != 0)); pass++ {
 		if got, err = l.listOnce(deadline); errors.Is(err, errPastEnd) {
 			err = nil
@@ -28,7 +28,7 @@ func (l *loop) catchUp(deadline time.Time) (got listing, err error) {
 	l.slack, l.behind = 0, true
 	if got.recovered = l.recovered - before; got.recovered > 0 {
 		l.heardNow()
-		l.reportRecovered(got.recovered)
+		l.reportRecovered(got.recovered - (waiting - l.heldAndNew())) // the stream had those too
 	}
 	if err == nil && l.endedAt != 0 {
 		err = errEnd
@@ -108,8 +108,17 @@ func newestOf(events []Event) (newest int64) {
 	return newest
 }
 
+func (l *loop) heldAndNew() (n int) {
+	for i := range l.held {
+		if e := &l.held[i]; e.stamp != 0 && !e.kind.input() && !l.known(e) {
+			n++
+		}
+	}
+	return n
+}
+
 func (l *loop) reportRecovered(n int) {
-	if l.dropped || l.checkingSilence {
+	if n > 0 && (l.dropped || l.checkingSilence) {
 		l.client.notify(l.ctx, Notice{Kind: Recovered, SessionID: l.session.id, Events: n})
 	}
 }

@@ -54,9 +54,13 @@ func (e Event) Cursor() Cursor {
 	for _, slot := range p.queued {
 		b = be.AppendUint32(b, slot)
 	}
-	b = be.AppendUint32(b, checksum(p.session, b))
+	return seal(p.session, b)
+}
+
+// seal adds the checksum to a payload, and spells the result.
+func seal(seed uint32, payload []byte) Cursor {
 	var text [cursorChars]byte
-	base64.RawURLEncoding.Encode(text[:], b)
+	base64.RawURLEncoding.Encode(text[:], binary.BigEndian.AppendUint32(payload, checksum(seed, payload)))
 	return Cursor(text[:])
 }
 

@@ -195,6 +195,9 @@ func (l *loop) attached(covered bool) {
 	case l.progress.is(awaiting):
 		l.ask.start(0)
 	default:
+		if l.hub == nil && !l.client.streamsStamped.Load() && l.promptUnseen() {
+			l.queue.suspect() // so that cursors carry the doubt
+		}
 		l.openGap(listLag)
 		l.gap.reconnected, l.gap.fromMemory = l.dropped, covered
 		if l.progress.is(interrupting) {
@@ -289,7 +292,8 @@ func (l *loop) wait(until time.Time) error {
 // some servers treat a terminated session. It returns the error to act on.
 func (l *loop) diagnose(connected bool, err error) error {
 	status := statusOf(err)
-	refused := !connected && !retryable(err) && status >= 400 && status != http.StatusUnauthorized && status != http.StatusForbidden
+	opening := !connected || l.sharing() && isA[feedError](err)
+	refused := opening && !retryable(err) && status >= 400 && status != http.StatusUnauthorized && status != http.StatusForbidden
 	failing := retryable(err) && l.contact && status != http.StatusTooManyRequests && (l.retry.failures >= 2 || l.heardEnd)
 	if !refused && !failing {
 		return err

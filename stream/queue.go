@@ -6,11 +6,11 @@ import "slices"
 // in its window.
 type queue struct {
 	entries []queueEntry
-	slots   slots // the newest yielded entries, as a cursor holds them
+	slots   slots // what a cursor holds of them: the newest yielded ones, and whether another is owed
 }
 
 type queueEntry struct {
-	tag     uint32 // of the input's identity; the two low bits are clear
+	tag     uint32 // of the input's identity; the two low bits are clear. 0 stands for an unknown input
 	prompt  bool   // it will start a turn
 	yielded bool
 	chances int8 // closing idles it may sit through before it counts as abandoned
@@ -38,7 +38,7 @@ func (q *queue) restore(saved slots) {
 	for _, slot := range slices.Backward(saved[:]) {
 		if slot != 0 {
 			entry := newEntry(slot&^(slotPrompt|slotAlive), slot&slotPrompt != 0)
-			entry.yielded = true
+			entry.yielded = entry.tag != 0
 			if slot&slotAlive == 0 {
 				entry.chances = 0
 			}
@@ -51,6 +51,9 @@ func (q *queue) restore(saved slots) {
 func (q *queue) save() {
 	q.slots = slots{}
 	free := q.slots[:]
+	if slices.ContainsFunc(q.entries, func(entry queueEntry) bool { return !entry.yielded && entry.chances > 0 }) {
+		free[0], free = slotAlive, free[1:]
+	}
 	for _, entry := range slices.Backward(q.entries) {
 		if entry.yielded && len(free) > 0 {
 			free[0] = entry.tag
@@ -78,6 +81,7 @@ func (q *queue) push(entry queueEntry) {
 		q.entries = slices.Delete(q.entries, 0, 1)
 	}
 	q.entries = append(q.entries, entry)
+	q.save()
 }
 
 // note records an unstamped event, and reports whether it is news.
@@ -115,14 +119,21 @@ func (q *queue) yielded(e *Event) bool {
 func (q *queue) settle(e *Event) {
 	if i := q.find(e); i >= 0 {
 		q.entries = slices.Delete(q.entries, i, i+1)
-		q.save()
 	}
+	if e.origin == fromStream { // this server streams stamps, so nothing will come unseen
+		q.unsuspect()
+	}
+	q.save()
 }
 
 // suspect records that an input may be queued which the loop has had no way to see.
 func (q *queue) suspect() {
-	q.entries = slices.DeleteFunc(q.entries, func(entry queueEntry) bool { return entry.tag == 0 })
+	q.unsuspect()
 	q.push(newEntry(0, false))
+}
+
+func (q *queue) unsuspect() {
+	q.entries = slices.DeleteFunc(q.entries, func(entry queueEntry) bool { return entry.tag == 0 })
 }
 
 // age takes a chance, or all of them, from each input. Abandoned inputs are

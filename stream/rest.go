@@ -100,7 +100,7 @@ func (l *loop) inputWaits() bool {
 		case time.Now().Before(shown): // it may yet turn out to have started a turn
 			l.restAt = shown
 			return true
-		case l.gap.open() && l.began.Before(shown):
+		case l.state() < feedLive && l.feed != nil && l.began.Before(shown):
 			return true
 		}
 	}
@@ -201,7 +201,7 @@ func (l *loop) finish(last *Event) error {
 		return fmt.Errorf("%w: it is terminated", ErrNotProcessed)
 	}
 	deadline := time.Now().Add(listLag)
-	for pause := firstRelist; !l.nothingOwed(); pause *= 8 {
+	for pause := firstRelist; ; pause *= 8 {
 		got, err := l.readLog(deadline)
 		if err != nil {
 			return err
@@ -232,6 +232,3 @@ func (l *loop) finish(last *Event) error {
 func (l *loop) restsInLog() bool {
 	return !l.opts.follow && !l.progress.is(inTurn) && l.progress.phase.resting() && l.heard <= l.newest() && !l.inputWaits()
 }
-
-// nothingOwed reports whether reading the list again could add nothing.
-func (l *loop) nothingOwed() bool { return l.state() != feedBusy && l.restsInLog() }

@@ -205,17 +205,9 @@ func (l *loop) spliceFromMemory() error {
 			return nil
 		}
 		l.held = events
-		if l.dropped {
-			defer l.reportFromMemory(l.recovered)
-		}
+		// A new hub does not know that it follows a drop, so its viewer reports.
+		defer func(before int) { l.reportRecovered(l.recovered - before) }(l.recovered)
 	}
 	l.gap.proven = true
 	return l.closeGap()
-}
-
-// reportFromMemory reports what a new hub has recovered for a viewer of a lost one.
-func (l *loop) reportFromMemory(before int) {
-	if l.recovered > before {
-		l.reportRecovered(l.recovered - before)
-	}
 }

@@ -61,7 +61,7 @@ func (r *reader) problem() string {
 	got := slices.DeleteFunc(slices.Clone(r.got), func(e stream.Event) bool { _, preview := e.Preview(); return preview })
 	archived := false
 	if n := len(got) - 1; n >= 0 && got[n].Type == "session.status_terminated" {
-		if archived = !slices.ContainsFunc(log, func(e streamtest.Event) bool { return e.Type == got[n].Type }); archived {
+		if archived = !slices.ContainsFunc(log, func(e streamtest.Event) bool { return e.ID == got[n].ID && e.Type == got[n].Type }); archived {
 			got = got[:n]
 		}
 	}
@@ -140,8 +140,16 @@ func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, fr
 	for i, e := range log {
 		place[name(e.ID, e.Type, e.ProcessedAt)] = i
 	}
-	// Where a time filter compares insertion times, a cursor cannot always be matched.
-	mayReplay := r.resumes > 0 && r.opts.InsertionOrder
+	// In the list, an event stamped before its turn can look just like one of the turn before.
+	ambiguous := func(e streamtest.Event) bool {
+		return r.mode == "turn" && e.ProcessedAt.Before(log[from].ProcessedAt) &&
+			(log[from].Type != "session.status_running" || mayFrom > 0 && e.ProcessedAt.Before(log[mayFrom-1].ProcessedAt))
+	}
+	// A cursor cannot be matched across two of those. Nor can it always be where a filter
+	// compares insertion times, or where an input is streamed with neither id nor stamp.
+	first := slices.IndexFunc(log[from:], ambiguous)
+	mayReplay := r.resumes > 0 && (r.opts.InsertionOrder || r.opts.AnonymousInterrupts && r.opts.Echo == streamtest.EchoUnstamped ||
+		first >= 0 && slices.ContainsFunc(log[from+first+1:], ambiguous))
 	seen, last := map[int]bool{}, -1
 	for n, e := range got {
 		i, ok := place[name(e.ID, e.Type, e.ProcessedAt)]
@@ -167,10 +175,7 @@ func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, fr
 		last = i
 	}
 	for i := from; i < to; i++ {
-		// In the list, an event stamped before its turn can look just like one of the turn before.
-		ambiguous := r.mode == "turn" && log[i].ProcessedAt.Before(log[from].ProcessedAt) &&
-			(log[from].Type != "session.status_running" || mayFrom > 0 && log[i].ProcessedAt.Before(log[mayFrom-1].ProcessedAt))
-		if !seen[i] && !ambiguous {
+		if !seen[i] && !ambiguous(log[i]) {
 			return "lost: " + string(log[i].Raw)
 		}
 	}

@@ -74,7 +74,7 @@ func (l *loop) takeHeld() (held []Event) {
 
 // proves reports whether the list has reached an event of the feed.
 func (l *loop) proves(e *Event) bool {
-	return l.seen.Has(e.key) && e.stamp != 0 || e.stamp > l.gap.floor && e.stamp < l.seen.Mark().Floor
+	return e.stamp != 0 && e.origin != fromBefore && (l.seen.Has(e.key) || e.stamp > l.gap.floor && e.stamp < l.seen.Mark().Floor)
 }
 
 // relistIn brings the next list forward, if there are reads to spare.

@@ -11,9 +11,10 @@ func (l *loop) gated() bool {
 	return !l.progress.is(awaiting) && l.progress.start != 0 && l.progress.start >= l.seen.Mark().Floor
 }
 
-// excludes reports whether e is marked as coming before the loop's turn.
+// excludes reports whether e comes before the loop's turn.
 func (l *loop) excludes(e *Event) bool {
-	return e.origin == fromBefore && e.stamp != 0 && e.stamp <= l.progress.start && l.gated()
+	marked := e.origin == fromBefore || e.origin == fromList && e.kind.input() && e.stamp < l.progress.start
+	return marked && e.stamp != 0 && e.stamp <= l.progress.start && l.gated()
 }
 
 // skip passes over an event from before the turn. A hub's viewers may want it, though.

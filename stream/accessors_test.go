@@ -1,0 +1,53 @@
+package stream_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/agentstream/agentstream/stream"
+)
+
+func TestAccessors(t *testing.T) {
+	for raw, want := range map[string][]any{
+		`{"type":"agent.message","content":[{"text":"a\n\u00e9","type":"text"},{"type":"redacted"},{"type":"text","text":"\ud83d\ude00"}]}`: {"a\né😀"},
+		`{"type":"agent.message","content":null}`: nil,
+		`{"id":"c","type":"agent.mcp_tool_use","name":"n","mcp_server_name":"s","input":{"name":"x"},"evaluated_permission":"ask"}`: {
+			stream.ToolCall{ID: "c", Name: "n", Server: "s", Input: json.RawMessage(`{"name":"x"}`), NeedsConfirmation: true},
+		},
+		`{"id":"c","type":"agent.custom_tool_use","name":"n","input":{}}`:                                                {stream.ToolCall{ID: "c", Name: "n", Input: json.RawMessage(`{}`), Custom: true}},
+		`{"type":"agent.mcp_tool_result","mcp_tool_use_id":"c","is_error":true,"content":[{"type":"text","text":"no"}]}`: {"no", stream.ToolResult{CallID: "c", IsError: true}},
+		`{"type":"agent.tool_result","tool_use_id":"c","is_error":null}`:                                                 {stream.ToolResult{CallID: "c"}},
+		`{"type":"user.tool_confirmation","tool_use_id":"c","result":"allow"}`:                                           {stream.Confirmation{CallID: "c", Allowed: true}},
+		`{"type":"session.status_idle","stop_reason":{"type":"requires_action","event_ids":[ "a", "b" ]}}`:               {stream.StopReason{Type: "requires_action", CallIDs: []string{"a", "b"}}},
+		`{"type":"session.thread_status_idle","stop_reason":{"type":"end_turn"}}`:                                        nil,
+		`{"type":"session.error","error":{"type":"t","message":"m","retry_status":{"type":"retrying"}}}`:                 {stream.SessionError{Type: "t", Message: "m", RetryStatus: "retrying"}},
+		`{"type":"span.model_request_end","model_usage":{"input_tokens":1,"output_tokens":2,"cache_read_input_tokens":3,"cache_creation_input_tokens":4}}`: {
+			stream.Usage{InputTokens: 1, OutputTokens: 2, CacheReadTokens: 3, CacheCreationTokens: 4},
+		},
+		`{"type":"session.usage","usage":{"input_tokens":null,"cache_creation":{"ephemeral_1h_input_tokens":1,"ephemeral_5m_input_tokens":2}}}`: {
+			stream.Usage{CacheCreationTokens: 3, Cumulative: true},
+		},
+		`{"type":"event_start","event":{"type":"agent.message","id":"m"}}`:                                {stream.Preview{EventID: "m", Type: "agent.message"}},
+		`{"type":"event_delta","event_id":"m","delta":{"index":1,"content":{"type":"text","text":"hi"}}}`: {"hi", stream.Preview{EventID: "m", Index: 1, Text: "hi"}},
+	} {
+		e := stream.Event{Raw: json.RawMessage(raw)}
+		if err := json.Unmarshal(e.Raw, &e); err != nil { // fills ID and Type
+			t.Fatal(err)
+		}
+		var got []any
+		add := func(value any, ok bool) {
+			if ok {
+				got = append(got, value)
+			}
+		}
+		add(e.Text(), e.Text() != "")
+		add(e.ToolCall())
+		add(e.ToolResult())
+		add(e.Confirmation())
+		add(e.StopReason())
+		add(e.SessionError())
+		add(e.Usage())
+		add(e.Preview())
+		equal(t, want, got)
+	}
+}

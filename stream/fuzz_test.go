@@ -1,0 +1,113 @@
+package stream
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+var seedEvents = []string{
+	`{"content":[{"text":"h\u00e9","type":"text"}],"id":"sevt_1","processed_at":"2027-01-02T03:04:05.678Z","type":"agent.message"}`,
+	` { "id" : null , "type" : "user.interrupt", "processed_at" : null } `,
+	`{"stop_reason":{"event_ids":["a"],"type":"requires_action"},"t\u0079pe":"session.status_idle","}":"{"}`,
+	`{"type":"event_delta","event_id":"m","delta":{"index":1e0,"content":{"text":"x"}}}`,
+	`{}`,
+}
+
+// FuzzEvent checks the envelope parser against encoding/json.
+func FuzzEvent(f *testing.F) {
+	for _, seed := range seedEvents {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		var e Event
+		err := e.parse(frame)
+		var members map[string]json.RawMessage
+		valid := json.Unmarshal(frame, &members) == nil && members != nil
+		if err != nil {
+			if valid && !strings.Contains(err.Error(), "processed_at") {
+				t.Fatalf("refused a JSON object: %v", err)
+			}
+			return
+		}
+		if !valid || !bytes.Equal(e.Raw, bytes.TrimSpace(frame)) {
+			t.Fatalf("accepted it as %q", e.Raw)
+		}
+		var id, typ string
+		_, _ = json.Unmarshal(members["id"], &id), json.Unmarshal(members["type"], &typ)
+		if utf8.Valid(frame) && !strings.ContainsRune(id+typ, utf8.RuneError) && (e.ID != id || e.Type != typ) {
+			t.Fatalf("got %q %q, want %q %q", e.ID, e.Type, id, typ)
+		}
+		e.Text()
+		e.ToolCall()
+		e.StopReason()
+		e.SessionError()
+		e.Usage()
+		answeredCall(&e)
+	})
+}
+
+// FuzzPage checks that a page is cut into the same events as encoding/json finds.
+func FuzzPage(f *testing.F) {
+	f.Add([]byte(`{"data":[` + strings.Join(seedEvents, ",") + `],"next_page":"p2"}`))
+	f.Add([]byte(`{"{":["]",{}], "data" : [ ] ,"next_page":null}`))
+	f.Fuzz(func(t *testing.T, body []byte) {
+		events, _, err := parseEvents(body)
+		if err != nil {
+			return
+		}
+		var page map[string]json.RawMessage
+		var want, got []json.RawMessage
+		if err := json.Unmarshal(body, &page); err != nil {
+			t.Fatalf("accepted invalid JSON: %v", err)
+		}
+		_ = json.Unmarshal(page["data"], &want)
+		for _, e := range events {
+			got = append(got, e.Raw)
+		}
+		if diff := cmp.Diff(want, got); len(want)+len(got) > 0 && diff != "" {
+			t.Fatal(diff)
+		}
+	})
+}
+
+// FuzzCursor checks that a cursor is refused with ErrCursor, or is exactly one that could have been written.
+func FuzzCursor(f *testing.F) {
+	good := Event{after: position{session: sessionSeed("sesn_1"), progress: progress{phase: phaseEndTurn, start: 7}}}.Cursor()
+	payload, _ := good.decode()
+	f.Add(string(good), payload[:cursorPayload])
+	f.Fuzz(func(t *testing.T, text string, payload []byte) {
+		// The second has a right checksum, so that it gets to the fields.
+		for _, cursor := range []Cursor{Cursor(text), seal(sessionSeed("sesn_1"), append(payload, make([]byte, cursorPayload)...)[:cursorPayload])} {
+			cursor.StopReason()
+			p, err := cursor.position("sesn_1")
+			if err != nil && !errors.Is(err, ErrCursor) {
+				t.Fatal(err)
+			}
+			if again := (Event{after: p}).Cursor(); err == nil && cursor != "" && string(again) != strings.TrimSpace(string(cursor)) {
+				t.Fatalf("%q reads as %q", cursor, again)
+			}
+		}
+	})
+}
+
+// Each read makes go-sse scan the frame again, so few reads mean linear time.
+func TestLargeFrameTakesFewReads(t *testing.T) {
+	for _, line := range []string{"a", "data: a\n"} {
+		frame := "data: " + strings.Repeat(line, 1<<20) + "\n\n"
+		r := &frameReader{source: trickle{strings.NewReader(frame)}, beforeRead: func() error { return nil }}
+		if n, err := r.Read(make([]byte, 2*len(frame))); n != len(frame) || err != nil {
+			t.Errorf("the first read returned %d of %d bytes, and %v", n, len(frame), err)
+		}
+	}
+}
+
+type trickle struct{ io.Reader }
+
+func (r trickle) Read(p []byte) (int, error) { return r.Reader.Read(p[:min(len(p), 999)]) }

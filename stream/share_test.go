@@ -1,0 +1,201 @@
+package stream_test
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/agentstream/agentstream/stream"
+	"github.com/agentstream/agentstream/stream/streamtest"
+)
+
+// tick emits an event a second, and then ends the turn.
+func (w *world) tick(session *streamtest.Session, seconds int) {
+	w.after(0, func() {
+		for range seconds {
+			time.Sleep(time.Second)
+			session.Emit(thought)
+		}
+		session.Emit(idle("end_turn"))
+	})
+}
+
+// inSegments reads to the end in loops that each last a while.
+func (w *world) inSegments(session *stream.Session, segment time.Duration, cursor stream.Cursor) (all []stream.Event) {
+	for {
+		got, err := collect(w.T, session.Events(w.Context(), stream.After(cursor), stream.TimeLimit(segment)))
+		if all = append(all, got...); !errors.Is(err, stream.ErrTimeLimit) {
+			equal(w.T, true, err == nil)
+			return all
+		}
+		if len(got) > 0 {
+			cursor = last(got).Cursor()
+		}
+	}
+}
+
+func TestViewersInSegmentsShareOneStream(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		w.tick(w.fake, 100)
+		session := w.connect(share)
+		var viewers sync.WaitGroup
+		for i := range 200 {
+			viewers.Go(func() {
+				time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+				w.wantLog(w.inSegments(session, 7*time.Second, ""))
+			})
+		}
+		viewers.Wait()
+		w.wantLog(w.all(session.Events(w.Context()))) // a reload within the linger
+		stats := w.server.Stats()
+		equal(t, []int{1, 3, 1}, []int{stats.Streams, stats.Reads(), stats.OpenStreams})
+
+		time.Sleep(16 * time.Second)
+		synctest.Wait()
+		equal(t, 0, w.server.Stats().OpenStreams)
+	})
+}
+
+func TestSharedTurnResumesFromMemory(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: func(t *streamtest.Turn) {
+		for range 50 {
+			t.Think()
+			t.Wait(time.Second)
+		}
+	}}, func(w *world) {
+		w.emit(running, idle("end_turn"))
+		session := w.connect(share)
+		head := w.first(1, session.Turn(w.Context(), stream.Message("hi")))
+		time.Sleep(time.Second)
+		rest := w.inSegments(session, 7*time.Second, head[0].Cursor())
+		equal(t, []int{len(w.fake.Log()) - 2, 1}, []int{1 + len(rest), w.server.Stats().Reads()})
+	})
+}
+
+func TestSlowViewerHoldsNobodyBack(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		w.after(15*time.Second, func() {
+			w.emit(slices.Repeat([]string{message(strings.Repeat("a", 256<<10))}, 60)...)
+			w.emit(idle("end_turn"))
+		})
+		session := w.connect(share)
+		var viewers sync.WaitGroup
+		viewers.Go(func() {
+			w.wantLog(w.all(session.Events(w.Context())))
+			w.wantWithin(15 * time.Second)
+		})
+		var got []stream.Event
+		for e, err := range session.Events(w.Context()) {
+			if got = append(got, e); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(2 * time.Second)
+		}
+		viewers.Wait()
+		w.wantLog(got)
+	})
+}
+
+func TestHistoryLargerThanTheBufferIsPacedByItsViewer(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(slices.Repeat([]string{message(strings.Repeat("a", 256<<10))}, 60)...)
+		w.emit(idle("end_turn"))
+		w.wantLog(w.all(w.connect(share).Events(w.Context())))
+		equal(t, 1, w.server.Stats().Lists)
+	})
+}
+
+func TestCloseEndsSharedStreams(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		client := w.client(share)
+		w.first(1, client.Session(w.fake.ID).Events(w.Context()))
+		w.first(1, client.Session(w.fake.ID).Events(w.Context(), stream.Previews()))
+		equal(t, 2, w.server.Stats().OpenStreams)
+		client.Close()
+		synctest.Wait()
+		_, err := collect(t, client.Session(w.fake.ID).Events(w.Context()))
+		equal(t, []any{0, true}, []any{w.server.Stats().OpenStreams, errors.Is(err, stream.ErrClosed)})
+	})
+}
+
+func TestOne429PausesTheWholeClient(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.server.Inject(streamtest.OpStream, streamtest.Fault{Status: 429, Header: http.Header{"Retry-After": {"30"}}})
+		client := w.client(nil)
+		var loops sync.WaitGroup
+		for range 5 {
+			loops.Go(func() { w.all(client.Session(w.server.NewSession().ID).Events(w.Context())) })
+			time.Sleep(5 * time.Second)
+		}
+		equal(t, 1, w.server.Stats().Reads())
+		loops.Wait()
+	})
+}
+
+// follow starts a loop on each of n new sessions with a log, and returns the sessions.
+func (w *world) follow(loops *sync.WaitGroup, client *stream.Client, n int, log ...string) (sessions []*streamtest.Session) {
+	for range n {
+		session := w.server.NewSession()
+		for _, event := range log {
+			session.Emit(event)
+		}
+		sessions = append(sessions, session)
+		loops.Go(func() {
+			got, _ := collect(w.T, client.Session(session.ID).Events(w.Context(), stream.Follow()))
+			equal(w.T, len(session.Log()), len(got))
+		})
+	}
+	return sessions
+}
+
+func TestMassDropReconnectsAreSpreadOut(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		client := w.client(nil)
+		var loops sync.WaitGroup
+		sessions := w.follow(&loops, client, 300, running)
+		time.Sleep(15 * time.Second)
+		for _, session := range sessions {
+			session.Drop(streamtest.DropReset)
+			session.Emit(thought)
+		}
+		time.Sleep(time.Second)
+		if reopened := w.server.Stats().Streams - 300; reopened < 50 || reopened > 110 {
+			t.Errorf("%d streams were reopened in the first second", reopened)
+		}
+		time.Sleep(10 * time.Second)
+		client.Close()
+		loops.Wait()
+	})
+}
+
+func TestQuietSessionsCannotStarveAWorkingOne(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		client := w.client(nil)
+		var loops sync.WaitGroup
+		w.follow(&loops, client, 500, running, idle("end_turn"))
+		time.Sleep(time.Minute)
+		before := w.server.Stats().Reads()
+
+		w.emit(running)
+		w.after(15*time.Second, func() {
+			w.emit(thought)
+			w.fake.Drop(streamtest.DropSilence)
+			w.emit(idle("end_turn"))
+		})
+		w.wantLog(w.all(client.Session(w.fake.ID).Events(w.Context())))
+		w.wantWithin(time.Minute + 40*time.Second)
+		if reads := w.server.Stats().Reads() - before; reads > 40*5+20 {
+			t.Errorf("silence checks made %d reads in 40 s", reads)
+		}
+		client.Close()
+		loops.Wait()
+	})
+}
