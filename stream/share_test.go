@@ -199,3 +199,34 @@ func TestQuietSessionsCannotStarveAWorkingOne(t *testing.T) {
 		loops.Wait()
 	})
 }
+
+func TestMassDropRecoversWithinTheReadLimit(t *testing.T) {
+	const sessions, limit = 2000, 1200
+	inWorld(t, streamtest.Options{ReadLimit: limit, ListLag: 100 * time.Millisecond}, func(w *world) {
+		client := w.client(nil)
+		var loops sync.WaitGroup
+		var fakes []*streamtest.Session
+		for range sessions {
+			fake := w.server.NewSession()
+			fake.Emit(running)
+			fakes = append(fakes, fake)
+			loops.Go(func() {
+				got, err := collect(t, client.Session(fake.ID).Events(w.Context(), stream.TimeLimit(0)))
+				equal(t, []any{len(fake.Log()), nil}, []any{len(got), err})
+			})
+		}
+		time.Sleep(10 * time.Minute) // for all to connect
+		before, dropped := w.server.Stats(), time.Now()
+		for _, fake := range fakes {
+			fake.Drop(streamtest.DropReset)
+			fake.Emit(message("in the gap"))
+			w.tick(fake, 5)
+		}
+		loops.Wait()
+		took, after := time.Since(dropped), w.server.Stats()
+		t.Logf("recovered whole in %.0f s, with %.1f reads each and %d refused", took.Seconds(), float64(after.Reads()-before.Reads())/sessions, after.Limited-before.Limited)
+		if allowed := 4 * sessions * time.Minute / limit * 6 / 5; took > allowed {
+			t.Errorf("that is over %v", allowed)
+		}
+	})
+}
