@@ -2,7 +2,8 @@ package stream
 
 import (
 	"encoding/json"
-	"strings"
+
+	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/internal/scan"
 )
@@ -14,26 +15,41 @@ func (e Event) Text() string {
 		preview, _ := e.Preview()
 		return preview.Text
 	}
-	return textOf(scan.Value(e.Raw).Get("content"))
+	// One pass, because text can be long. A loop has validated Raw.
+	var text []byte
+	d := jx.DecodeBytes(e.Raw)
+	_ = d.ObjBytes(func(d *jx.Decoder, name []byte) error {
+		if string(name) != "content" || d.Next() != jx.Array {
+			return d.Skip()
+		}
+		text = make([]byte, 0, len(e.Raw))
+		return d.Arr(func(d *jx.Decoder) (err error) {
+			text, err = appendBlock(text, d)
+			return err
+		})
+	})
+	return string(text)
 }
 
-func textOf(blocks scan.Value) string {
-	var text strings.Builder
-	for block := range blocks.Elements() {
-		var typ, part scan.Value
-		for name, value := range block.Members() {
-			switch string(name) {
-			case "type":
-				typ = value
-			case "text":
-				part = value
-			}
-		}
-		if string(typ.Bytes()) == "text" {
-			text.Write(part.Bytes())
-		}
+// appendBlock appends the text of the next content block, if it is a text block.
+func appendBlock(text []byte, d *jx.Decoder) ([]byte, error) {
+	if d.Next() != jx.Object {
+		return text, d.Skip()
 	}
-	return text.String()
+	start, isText := len(text), false
+	err := d.ObjBytes(func(d *jx.Decoder, name []byte) (err error) {
+		if string(name) == "text" && d.Next() == jx.String {
+			text, err = d.StrAppend(text)
+			return err
+		}
+		value, err := d.Raw()
+		isText = isText || string(name) == "type" && string(scan.Value(value).Bytes()) == "text"
+		return err
+	})
+	if !isText {
+		text = text[:start]
+	}
+	return text, err
 }
 
 // A ToolCall is an agent's use of a tool.

@@ -46,6 +46,7 @@ type connection struct {
 
 	frames []string // taken from ahead
 	parsed int      // how many of them
+	parser parser
 	events []Event
 	err    error
 }
@@ -107,7 +108,14 @@ func (s *Session) handshake(ctx context.Context, cancel context.CancelCauseFunc,
 
 // read cuts frames until the stream ends, and returns why it did.
 func (c *connection) read(ctx context.Context, body io.Reader) error {
-	source := &frameReader{source: body, beforeRead: func() error { return c.handOver(ctx) }}
+	var cut []string
+	defer func() { c.add(cut) }()
+	source := &frameReader{source: body, beforeRead: func() error {
+		c.add(cut)
+		clear(cut)
+		cut = cut[:0]
+		return c.waitForRoom(ctx)
+	}}
 	for frame, err := range sse.Read(source, &sse.ReadConfig{MaxEventSize: maxEventSize + frameOverhead}) {
 		switch {
 		case errors.Is(err, bufio.ErrTooLong):
@@ -117,10 +125,7 @@ func (c *connection) read(ctx context.Context, body io.Reader) error {
 		case frame.Type == "error":
 			return c.errorFrame([]byte(frame.Data))
 		case frame.Type != "ping" && frame.Data != "":
-			c.mu.Lock()
-			c.ahead = append(c.ahead, frame.Data)
-			c.aheadBytes += len(frame.Data)
-			c.mu.Unlock()
+			cut = append(cut, frame.Data)
 		}
 	}
 	return errEOF
@@ -133,15 +138,26 @@ func (c *connection) errorFrame(data []byte) error {
 	return api
 }
 
-// handOver wakes the loop for the frames cut so far, and waits while it is far behind.
-func (c *connection) handOver(ctx context.Context) error {
+// add hands frames over to the loop.
+func (c *connection) add(frames []string) {
+	if len(frames) == 0 {
+		return
+	}
+	c.mu.Lock()
+	c.ahead = append(c.ahead, frames...)
+	for _, frame := range frames {
+		c.aheadBytes += len(frame)
+	}
+	c.mu.Unlock()
+	signal(c.ready)
+}
+
+// waitForRoom waits while the loop is far behind.
+func (c *connection) waitForRoom(ctx context.Context) error {
 	for {
 		c.mu.Lock()
 		frames, size := len(c.ahead), c.aheadBytes
 		c.mu.Unlock()
-		if frames > 0 {
-			signal(c.ready)
-		}
 		if frames < aheadFrames && size < aheadBytes {
 			return nil
 		}
@@ -170,7 +186,7 @@ func (c *connection) poll() ([]Event, error) {
 		c.events = append(c.events, Event{})
 		e := &c.events[len(c.events)-1]
 		// go-sse builds each frame in memory of its own, which nothing else refers to by now.
-		c.err = e.parse(unsafe.Slice(unsafe.StringData(frame), len(frame)))
+		c.err = c.parser.frame(unsafe.Slice(unsafe.StringData(frame), len(frame)), e)
 		if c.err == nil && e.Type == "error" {
 			c.err = c.errorFrame(e.Raw)
 		}

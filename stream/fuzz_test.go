@@ -27,7 +27,7 @@ func FuzzEvent(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var e Event
-		err := e.parse(frame)
+		err := new(parser).frame(frame, &e)
 		var members map[string]json.RawMessage
 		valid := json.Unmarshal(frame, &members) == nil && members != nil
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"sync"
 	"time"
@@ -33,6 +34,8 @@ type pacer struct {
 	throttledUntil time.Time
 	reconnects     bucket
 	checks         bucket
+
+	workingLine, restingLine time.Time // when the last loop that was refused a check comes back
 }
 
 func newPacer() *pacer {
@@ -96,16 +99,25 @@ func (p *pacer) reconnect(ctx context.Context) error {
 	})
 }
 
-// allowCheck reports whether a silence check may run now. Half of the burst is
-// kept for sessions that are at work.
-func (p *pacer) allowCheck(working bool) bool {
-	burst := checkBurst / 2
+// check takes the allowance for a silence check, or returns how long to wait
+// before asking again. Half of the burst is kept for sessions that are at work.
+func (p *pacer) check(working bool) time.Duration {
+	burst, line := checkBurst/2, &p.restingLine
 	if working {
-		burst = checkBurst
+		burst, line = checkBurst, &p.workingLine
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return !p.congested() && p.checks.take(checkInterval, burst) == 0
+	if !p.congested() && p.checks.take(checkInterval, burst) == 0 {
+		return 0
+	}
+	// Those refused come back one at a time, so that thousands of them cost no CPU.
+	wait := max(time.Until(*line), 0) + checkInterval
+	if wait > maxSilence {
+		return maxSilence/2 + rand.N(maxSilence)
+	}
+	*line = time.Now().Add(wait)
+	return wait
 }
 
 // congested reports whether reads are queueing.

@@ -105,14 +105,14 @@ func (p *parser) event(e *Event) error {
 	return nil
 }
 
-// parse fills e from one stream frame, which it keeps.
-func (e *Event) parse(frame []byte) error {
-	var p parser
+// frame fills e from one stream frame, which e keeps and the parser does not.
+func (p *parser) frame(frame []byte, e *Event) error {
 	p.reset(frame)
 	err := p.event(e)
 	if err == nil {
 		err = p.finish()
 	}
+	p.reset(nil)
 	return malformed(err)
 }
 

@@ -2,7 +2,6 @@ package stream
 
 import (
 	"errors"
-	"math/rand/v2"
 	"time"
 )
 
@@ -29,8 +28,8 @@ func (l *loop) checkSilence() error {
 	if at := l.silenceAt(); at.IsZero() || time.Now().Before(at) {
 		return nil
 	}
-	if !l.client.pacer.allowCheck(!l.progress.phase.closed()) {
-		l.quietAt = time.Now().Add(time.Second + rand.N(l.quietFor/2))
+	if wait := l.client.pacer.check(!l.progress.phase.closed()); wait > 0 {
+		l.quietAt = time.Now().Add(wait)
 		return nil
 	}
 	if l.hub != nil && l.progress.is(awaiting) {

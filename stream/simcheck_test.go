@@ -145,11 +145,13 @@ func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, fr
 		return r.mode == "turn" && e.ProcessedAt.Before(log[from].ProcessedAt) &&
 			(log[from].Type != "session.status_running" || mayFrom > 0 && e.ProcessedAt.Before(log[mayFrom-1].ProcessedAt))
 	}
-	// A cursor cannot be matched across two of those. Nor can it always be where a filter
-	// compares insertion times, or where an input is streamed with neither id nor stamp.
-	first := slices.IndexFunc(log[from:], ambiguous)
-	mayReplay := r.resumes > 0 && (r.opts.InsertionOrder || r.opts.AnonymousInterrupts && r.opts.Echo == streamtest.EchoUnstamped ||
-		first >= 0 && slices.ContainsFunc(log[from+first+1:], ambiguous))
+	// A cursor is sure to match across one late event, not several. Nor is it where a
+	// filter compares insertion times, or where inputs are streamed with no stamp.
+	late := len(slices.DeleteFunc(slices.Clone(log), func(e streamtest.Event) bool { return !e.Late }))
+	mayReplay := r.resumes > 0 && (late > 1 && (len(log) > 24 || slices.ContainsFunc(log[from:], ambiguous)) ||
+		r.opts.InsertionOrder || r.opts.Echo == streamtest.EchoUnstamped)
+	// An input queued in a gap leaves no trace on a server that does both of these.
+	traceless := r.opts.Echo == streamtest.EchoUnstamped && r.opts.FilterHidesQueue
 	seen, last := map[int]bool{}, -1
 	for n, e := range got {
 		i, ok := place[name(e.ID, e.Type, e.ProcessedAt)]
@@ -175,7 +177,7 @@ func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, fr
 		last = i
 	}
 	for i := from; i < to; i++ {
-		if !seen[i] && !ambiguous(log[i]) {
+		if !seen[i] && !ambiguous(log[i]) && (!traceless || log[i].Type != "user.message") {
 			return "lost: " + string(log[i].Raw)
 		}
 	}

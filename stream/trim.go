@@ -13,8 +13,12 @@ func (l *loop) gated() bool {
 
 // excludes reports whether e comes before the loop's turn.
 func (l *loop) excludes(e *Event) bool {
-	marked := e.origin == fromBefore || e.origin == fromList && e.kind.input() && e.stamp < l.progress.start
-	return marked && e.stamp != 0 && e.stamp <= l.progress.start && l.gated()
+	p := &l.progress
+	if e.stamp > p.start || e.stamp == 0 || !l.gated() {
+		return false
+	}
+	// A hub's listings have not been through this loop's trim.
+	return e.origin == fromBefore || e.origin == fromList && e.stamp < p.start && (!p.is(fromIdle) || !mayOpenTurn(e))
 }
 
 // skip passes over an event from before the turn. A hub's viewers may want it, though.

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+const serverVariable = "AGENTSTREAM_BENCH_SERVER"
+
+// startCanned runs the canned server in a process of its own, so that its heap and CPU are not counted.
+func startCanned() (url string, stop func()) {
+	cmd := exec.Command(must(os.Executable()))
+	cmd.Env, cmd.Stderr = append(os.Environ(), serverVariable+"=1"), os.Stderr
+	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
+	check(cmd.Start())
+	return strings.TrimSpace(must(bufio.NewReader(stdout).ReadString('\n'))), func() {
+		check(stdin.Close())
+		check(cmd.Wait())
+	}
+}
+
+// chunk frames an event as the API does: one HTTP chunk each.
+func chunk(event []byte) []byte {
+	return fmt.Appendf(nil, "%x\r\nevent: message\ndata: %s\n\n\r\n", len(event)+len("event: message\ndata: \n\n"), event)
+}
+
+func page(events [][]byte, next string) []byte {
+	return fmt.Appendf(nil, `{"data":[%s],"next_page":%s}`, bytes.Join(events, []byte(",")), next)
+}
+
+// A recording is a workload, rendered ahead so that serving it costs next to nothing.
+type recording struct {
+	stream, accepted []byte
+	pages            [][]byte
+}
+
+func record(w workload) (r recording) {
+	log := w.log()
+	for _, event := range log {
+		r.stream = append(r.stream, chunk(event)...)
+	}
+	r.accepted = page(log[1:2], "null")
+	for ; len(log) > 1000; log = log[1000:] {
+		r.pages = append(r.pages, page(log[:1000], fmt.Sprintf(`"%d"`, len(r.pages)+1)))
+	}
+	r.pages = append(r.pages, page(log, "null"))
+	return r
+}
+
+// serveCanned serves sessions named turn.WORKLOAD, live.WORKLOAD, history.WORKLOAD, quiet.N and
+// endless, until its standard input closes.
+func serveCanned() {
+	recordings := map[string]func() recording{}
+	for _, w := range workloads {
+		recordings[w.id] = sync.OnceValue(func() recording { return record(w) })
+	}
+	mux, posted := http.NewServeMux(), make(chan struct{}, 1)
+	handle := func(pattern string, f func(w http.ResponseWriter, r *http.Request, mode, id string) []byte) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			mode, id, _ := strings.Cut(r.PathValue("id"), ".")
+			if body := f(w, r, mode, id); body != nil {
+				w.Header().Set("Content-Type", "application/json")
+				w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+				_, _ = w.Write(body)
+			}
+		})
+	}
+	handle("GET /v1/sessions/{id}", func(_ http.ResponseWriter, _ *http.Request, mode, _ string) []byte {
+		return fmt.Appendf(nil, `{"status":%q}`, map[bool]string{true: "idle", false: "running"}[mode == "history"])
+	})
+	handle("POST /v1/sessions/{id}/events", func(_ http.ResponseWriter, _ *http.Request, mode, id string) []byte {
+		if mode == "turn" {
+			posted <- struct{}{}
+		}
+		return recordings[id]().accepted
+	})
+	started := page([][]byte{runningEvent()}, "null")
+	handle("GET /v1/sessions/{id}/events", func(_ http.ResponseWriter, r *http.Request, mode, id string) []byte {
+		if mode != "history" {
+			return started
+		}
+		n, _ := strconv.Atoi(r.FormValue("page"))
+		return recordings[id]().pages[n]
+	})
+	handle("GET /v1/sessions/{id}/events/stream", func(w http.ResponseWriter, _ *http.Request, mode, id string) []byte {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		check(err)
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+		switch mode {
+		case "turn":
+			<-posted
+			fallthrough
+		case "live":
+			_, _ = conn.Write(recordings[id]().stream)
+		case "quiet":
+			_, _ = conn.Write(chunk(runningEvent()))
+		case "endless":
+			writeEndless(conn)
+		}
+		_, _ = conn.Read(make([]byte, 1)) // as upstream, the stream stays open after the turn
+		return nil
+	})
+	fmt.Println(httptest.NewServer(mux).URL)
+	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+func writeEndless(conn io.Writer) {
+	out := bufio.NewWriterSize(conn, 64<<10)
+	_, err := out.Write(chunk(runningEvent()))
+	for i := 1; err == nil; i++ {
+		_, err = out.Write(chunk(stored(i, 10*time.Millisecond, object{"type": "agent.thinking"})))
+	}
+}
