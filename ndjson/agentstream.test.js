@@ -1,0 +1,139 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { read, send } from "./agentstream.js";
+
+/** @typedef {(signal: AbortSignal) => Response} Reply */
+
+const headers = { "Content-Type": "application/x-ndjson" };
+
+/**
+ * A response that arrives a byte at a time.
+ * @param {(object | string)[]} lines A string is sent as it is.
+ * @param {"end" | "break" | "hang"} [then]
+ * @returns {Reply}
+ */
+function reply(lines, then = "end") {
+  const bytes = new TextEncoder().encode(lines.map((line) => (typeof line === "string" ? line : `${JSON.stringify(line)}\n`)).join(""));
+  return (signal) => {
+    let at = 0;
+    return new Response(new ReadableStream({
+      start: (body) => signal.addEventListener("abort", () => body.error(signal.reason)),
+      pull(body) {
+        if (at < bytes.length) body.enqueue(bytes.slice(at, ++at));
+        else if (then === "end") body.close();
+        else if (then === "break") body.error(new TypeError("network error"));
+      },
+    }, { highWaterMark: 0 }), { headers });
+  };
+}
+
+/** @type {(status: number, line?: object) => Reply} */
+const refusal = (status, line) => () => new Response(line ? JSON.stringify(line) : "<html>", { status, headers: line ? headers : {} });
+
+/** @type {Reply} */
+const offline = () => {
+  throw new TypeError("fetch failed");
+};
+
+/**
+ * Reads from scripted replies, in mock time.
+ * @param {import("node:test").TestContext} t
+ * @param {Reply[]} replies The last one repeats.
+ * @param {Parameters<typeof read>[1]} [options]
+ */
+async function run(t, replies, options) {
+  t.mock.timers.enable({ apis: ["setTimeout", "Date"] });
+  const got = { requests: /** @type {string[]} */ ([]), lines: /** @type {string[]} */ ([]), error: /** @type {any} */ (undefined), took: 0 };
+  /** @type {typeof fetch} */
+  const fakeFetch = async (url, init) => {
+    got.requests.push(`${init?.method} ${url}`);
+    return replies[Math.min(got.requests.length, replies.length) - 1](init?.signal ?? AbortSignal.abort());
+  };
+  let finished = false;
+  const reading = (async () => {
+    try {
+      for await (const line of read("/p?a=1", { ...options, fetch: fakeFetch })) got.lines.push(`${line.type} ${line.text ?? line.id ?? ""}`.trim());
+    } catch (error) {
+      got.error = error;
+    }
+    got.took = Date.now();
+    finished = true;
+  })();
+  for (await new Promise(setImmediate); !finished; await new Promise(setImmediate)) t.mock.timers.tick(100);
+  await reading;
+  t.mock.timers.reset();
+  return got;
+}
+
+const user = { type: "user", id: "1", text: "hi", cursor: "c1" };
+const text = { type: "text", id: "2", text: "naïve 😀", cursor: "c2" };
+const done = { type: "done", cursor: "c3" };
+const body = { message: "hi" };
+
+for (const [name, first] of Object.entries({
+  "a segment's end": reply([user, { type: "heartbeat" }, { type: "segment_end", cursor: "c1" }]),
+  "a body that just ends": reply([user, '{"type":"text","te']),
+  "a broken connection": reply([user], "break"),
+  "missing heartbeats": reply([user], "hang"),
+  "a retryable error": reply([user, { type: "error", code: "time_limit", retryable: true }]),
+})) {
+  test(`resumes after ${name}, and does not POST again`, async (t) => {
+    const got = await run(t, [first, reply([text, "\r\n", done])], { body });
+    assert.equal(got.error, undefined);
+    assert.deepEqual(got.lines, ["user hi", "text naïve 😀", "done"]);
+    assert.deepEqual(got.requests, ["POST /p?a=1", "GET /p?a=1&cursor=c1"]);
+  });
+}
+
+test("drops repeats by id, line by line", async (t) => {
+  const part = { type: "text", id: "2", text: "first of two" };
+  const got = await run(t, [reply([user, part], "break"), reply([user, part, text, { type: "delta", id: "2", text: "late" }, done])]);
+  assert.deepEqual(got.lines, ["user hi", "text first of two", "text naïve 😀", "done"]);
+});
+
+test("withdraws a preview that an earlier response left unfinished", async (t) => {
+  const got = await run(t, [reply([user, { type: "delta", id: "9", text: "half" }], "break"), reply([{ type: "discard", id: "unseen" }, done])]);
+  assert.deepEqual(got.lines, ["user hi", "delta half", "discard 9", "done"]);
+});
+
+test("a POST with no cursor to show for it is never repeated", async (t) => {
+  for (const first of [offline, refusal(502), reply([{ type: "heartbeat" }], "break")]) {
+    const got = await run(t, [first], { body, cursor: "old" });
+    assert.deepEqual([got.error.code, got.requests.length], ["send_unknown", 1]);
+  }
+});
+
+test("the relay's refusal is thrown as it is", async (t) => {
+  const posted = await run(t, [refusal(503, { type: "error", code: "rate_limited", retryable: true })], { body });
+  assert.deepEqual([posted.error.code, posted.error.status, posted.requests.length], ["rate_limited", 503, 1]);
+  const late = await run(t, [reply([user, { type: "error", code: "session_deleted", retryable: false }])]);
+  assert.deepEqual([late.error.code, late.error.cursor], ["session_deleted", "c1"]);
+  assert.equal((await run(t, [refusal(200)])).error.code, "bad_response");
+});
+
+test("backs off through an outage, up to the time limit", async (t) => {
+  assert.deepEqual((await run(t, [offline, refusal(502), offline, reply([done])])).lines, ["done"]);
+  const got = await run(t, [offline], { timeLimit: 60_000 });
+  assert.deepEqual([got.error.code, got.took], ["time_limit", 60_000]);
+  assert.ok(got.requests.length > 5 && got.requests.length < 20, `${got.requests.length} requests`);
+});
+
+test("an AbortSignal stops it with its reason", async (t) => {
+  const controller = new AbortController();
+  const reason = new Error("left");
+  /** @type {Reply} */
+  const hang = (signal) => {
+    setTimeout(() => controller.abort(reason), 1000);
+    return reply([user], "hang")(signal);
+  };
+  const got = await run(t, [hang], { signal: controller.signal });
+  assert.deepEqual([got.error, got.requests.length, got.took], [reason, 1, 1000]);
+});
+
+test("send posts once and reports the outcome", async () => {
+  const sendTo = (/** @type {Reply} */ answer) => send("/p", { interrupt: true }, { fetch: async () => answer(AbortSignal.abort()) });
+  await sendTo(() => new Response(null, { status: 204 }));
+  await assert.rejects(sendTo(refusal(401, { type: "error", code: "refused" })), { code: "refused", status: 401 });
+  await assert.rejects(sendTo(offline), { code: "send_unknown" });
+});
