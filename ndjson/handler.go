@@ -121,13 +121,11 @@ func (h *handler) prepare(w http.ResponseWriter, r *http.Request) (req request, 
 	return req, session, err
 }
 
-func (h *handler) source(r *http.Request, session *stream.Session, req request) func(context.Context) iter.Seq2[stream.Event, error] {
-	if r.Method == http.MethodPost {
-		return FinishSend(func(ctx context.Context) iter.Seq2[stream.Event, error] {
-			return session.Turn(ctx, req.input, h.loop...)
-		})
-	}
+func (h *handler) source(r *http.Request, session *stream.Session, req request) source {
 	return func(ctx context.Context) iter.Seq2[stream.Event, error] {
+		if r.Method == http.MethodPost {
+			return session.Turn(ctx, req.input, h.loop...)
+		}
 		return session.Events(ctx, append([]stream.Option{stream.After(req.cursor)}, h.loop...)...)
 	}
 }

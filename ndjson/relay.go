@@ -18,7 +18,11 @@ var errSegmentOver = errors.New("ndjson: the segment is over")
 // Relay owns the context that it gives to source. It cancels it when the client
 // leaves or stops reading, when the segment is over, and when the server shuts down;
 // the last two end the response with segment_end. None of that interrupts the
-// agent. A source that sends should be wrapped in [FinishSend].
+// agent.
+//
+// For a POST with no [Options.Cursor], the source is taken to begin by sending, as
+// [stream.Session.Turn] does. Cancelling then waits for its first event, for up to 30
+// seconds, so that the send is never half done and there is a cursor to resume from.
 //
 // A failure before the first line gets a real HTTP status, and a later one an error
 // line. Either way Relay has answered, and returns the error for your log. It
@@ -32,7 +36,7 @@ func Relay(w http.ResponseWriter, r *http.Request, source func(context.Context) 
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	out := newSender(w, o, cancel)
-	defer out.stop() // even if source panics
+	defer func() { _ = out.stop() }() // even if source panics
 
 	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok {
 		defer context.AfterFunc(shutdownOf(server), func() { cancel(errSegmentOver) })()
@@ -44,6 +48,9 @@ func Relay(w http.ResponseWriter, r *http.Request, source func(context.Context) 
 		defer time.AfterFunc(o.Segment, func() { cancel(errSegmentOver) }).Stop()
 	}
 
+	if r.Method == http.MethodPost && o.Cursor == "" {
+		source = finishSend(source)
+	}
 	enc := NewEncoder(out, &o)
 	err := encodeAll(enc, source(ctx))
 	// A source may end quietly when it is cancelled, and that must not look like done.
@@ -83,51 +90,4 @@ func encodeAll(enc *Encoder, events iter.Seq2[stream.Event, error]) error {
 	return nil
 }
 
-// sendGrace is how long a send may outlast its request.
-const sendGrace = 30 * time.Second
-
-// FinishSend wraps a source that begins by sending, such as [stream.Session.Turn].
-// The end of its context takes effect only after its first event, or 30 seconds
-// later. So a segment's end, a shutdown or a disconnect never leaves the send half
-// done, and the response has a cursor to resume from.
-func FinishSend(source func(context.Context) iter.Seq2[stream.Event, error]) func(context.Context) iter.Seq2[stream.Event, error] {
-	return func(ctx context.Context) iter.Seq2[stream.Event, error] {
-		return func(yield func(stream.Event, error) bool) {
-			sending, sent := outlast(ctx)
-			defer sent(true)
-			first := true
-			for event, err := range source(sending) {
-				if first && errors.Is(err, context.Canceled) && !errors.Is(err, stream.ErrUnknownOutcome) {
-					err = upstreamDown // with no cursor, segment_end would lose the input
-				}
-				if first {
-					first = false
-					sent(false)
-				}
-				if !yield(event, err) {
-					return
-				}
-			}
-		}
-	}
-}
-
-// outlast returns a context that ends sendGrace after ctx. release takes the grace
-// away, or ends the context now.
-func outlast(ctx context.Context) (lasting context.Context, release func(now bool)) {
-	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	graced, endGrace := context.WithCancel(context.Background())
-	stop := context.AfterFunc(ctx, func() {
-		select {
-		case <-graced.Done():
-		case <-time.After(sendGrace):
-		}
-		cancel()
-	})
-	return lasting, func(now bool) {
-		if endGrace(); now {
-			stop()
-			cancel()
-		}
-	}
-}
+type source = func(context.Context) iter.Seq2[stream.Event, error]

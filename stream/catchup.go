@@ -122,3 +122,14 @@ func (l *loop) reportRecovered(n int) {
 		l.client.notify(l.ctx, Notice{Kind: Recovered, SessionID: l.session.id, Events: n})
 	}
 }
+
+// readLog is catchUp for a loop that may have yet to find where its turn begins.
+func (l *loop) readLog(deadline time.Time) (listing, error) {
+	if l.progress.is(awaiting) {
+		began := time.Now()
+		if err := l.seek(!began.Before(deadline)); err != nil || l.progress.is(awaiting) {
+			return listing{began: began}, err
+		}
+	}
+	return l.catchUp(deadline)
+}

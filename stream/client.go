@@ -40,7 +40,8 @@ type Config struct {
 	// those with [Previews]). The last 4 MiB of events stay in memory, and the
 	// stream stays open for 15 seconds after its last loop, so that resuming costs
 	// no request. The fastest loop paces the stream; one that falls behind the
-	// buffer catches up from the list.
+	// buffer catches up from the list. A shared stream's request has no value from
+	// any loop's context.
 	Share bool
 
 	// Logger gets each [Notice] at level Info. The default is no logging.

@@ -108,8 +108,8 @@ func TestVersion1CursorsStillResume(t *testing.T) {
 		cursor stream.Cursor
 		want   []string
 	}{
-		{"at the accepted input", "AQADAAAAAAC9Eur4EtKmPAADXQE7RyJAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAJLSpj8AAAAAAAAAAAAAAADgcOTo", []string{"late", "later", "done"}},
-		{"at the turn's first event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATl9XsAAA10BO0ciQFE4IeKjaSrVAAAAAZLSpj8AAAAAAAAAAAAAAADbkBVi", []string{"late", "later", "done"}},
+		{"at the accepted input", "AQADAAAAAAC9Eur4EtKmPAADXQE7RyJAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAJLSpj8AAAAAAAAAAAAAAADgcOTo", []string{"ok", "ok", "late", "later", "done"}},
+		{"at the turn's first event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATl9XsAAA10BO0ciQFE4IeKjaSrVAAAAAZLSpj8AAAAAAAAAAAAAAADbkBVi", []string{"ok", "ok", "late", "later", "done"}},
 		{"after a late event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATmMoQEAA10BO1ZkgQ3GCc_Xvt7UAAAACAAAAAAAAAAAAAAAAAAAAACxy2vr", []string{"later", "done"}},
 		{"with a workflow run open", "AQIFAQEEIgBROCHio2kq1QADXQE7RyJAAANdATmMoQQAA10BO1ZkhPeMi5QIX9uSAAAACgAAAAAAAAAAAAAAAAAAAACM4q_h", []string{"done"}},
 		{"at the turn's end", "AQUEAAAAAABROCHio2kq1QADXQE7RyJAAANdATvu-wcAA10BPbi-h0gIEKMo8J7_AAAACAAAAAAAAAAAAAAAAAAAAAAYE3du", []string{"next turn"}},

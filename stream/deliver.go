@@ -246,3 +246,6 @@ func (l *loop) hand(e *Event) error {
 	}
 	return interrupted(l.ctx)
 }
+
+// overlapBefore returns the floor that goes with a stamp. A floor of 0 means the start of the log.
+func overlapBefore(stamp int64) int64 { return max(stamp-backfill.Overlap, 0) }

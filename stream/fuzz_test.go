@@ -24,6 +24,7 @@ var seedEvents = []string{
 func FuzzEvent(f *testing.F) {
 	for _, seed := range seedEvents {
 		f.Add([]byte(seed))
+		f.Add([]byte(seed + "\v"))
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var e Event

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"time"
-
-	"github.com/agentstream/agentstream/backfill"
 )
 
 // errEnd unwinds a loop that saw the real end, or whose consumer left.
@@ -48,10 +45,10 @@ type loop struct {
 	ctx     context.Context
 	timer   *time.Timer
 
-	delivery // deliver.go: what is new
-	splicing // splice.go: joining the list to the stream
-	watch    // rest.go and silence.go: whether it is over
-	seeking  // anchor.go: where a turn begins
+	delivery // deliver.go, resume.go and trim.go: what is new
+	splicing // splice.go and catchup.go: joining the list to the stream
+	watch    // rest.go, status.go and silence.go: whether it is over
+	seeking  // anchor.go and lookback.go: where a turn begins
 
 	outbox  *outbox // an input that is still to be sent
 	feed    feed
@@ -288,29 +285,6 @@ func (l *loop) wait(until time.Time) error {
 	return interrupted(l.ctx)
 }
 
-// diagnose looks past a stream that will not open or stay open, which is how
-// some servers treat a terminated session. It returns the error to act on.
-func (l *loop) diagnose(connected bool, err error) error {
-	status := statusOf(err)
-	opening := !connected || l.sharing() && isA[feedError](err)
-	refused := opening && !retryable(err) && status >= 400 && status != http.StatusUnauthorized && status != http.StatusForbidden
-	failing := retryable(err) && l.contact && status != http.StatusTooManyRequests && (l.retry.failures >= 2 || l.heardEnd)
-	if !refused && !failing {
-		return err
-	}
-	found := l.pollWithoutStream(failing && !connected)
-	// A stream can refuse a terminated session before GET session admits to it.
-	for pause := time.Second; found == nil && status == http.StatusBadRequest && pause < unreachableAfter; pause *= 3 {
-		if found = sleep(l.ctx, pause); found == nil {
-			found = l.checkStatus(false)
-		}
-	}
-	if found == nil || failing && retryable(found) || refused && !retryable(found) && statusOf(found) != 0 {
-		return err // the stream's own error says more
-	}
-	return found
-}
-
 func (l *loop) reportFailure(connected bool, err error, delay time.Duration) {
 	n := Notice{Kind: Retrying, SessionID: l.session.id, Err: err, Delay: delay}
 	if connected {
@@ -318,6 +292,3 @@ func (l *loop) reportFailure(connected bool, err error, delay time.Duration) {
 	}
 	l.client.notify(l.ctx, n)
 }
-
-// overlapBefore returns the floor that goes with a stamp. A floor of 0 means the start of the log.
-func overlapBefore(stamp int64) int64 { return max(stamp-backfill.Overlap, 0) }

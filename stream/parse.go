@@ -47,7 +47,7 @@ func (p *parser) passed(c byte) int {
 
 // finish checks that the object just read is all there is.
 func (p *parser) finish() error {
-	if len(bytes.TrimSpace(p.text[p.end:])) > 0 {
+	if len(bytes.TrimLeft(p.text[p.end:], " \t\r\n")) > 0 {
 		return errors.New("text after the JSON object")
 	}
 	return nil

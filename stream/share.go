@@ -31,31 +31,6 @@ type hubKey struct {
 // sharing reports whether the loop is a viewer of a hub.
 func (l *loop) sharing() bool { return l.client.shared != nil && l.hub == nil }
 
-// subscribe makes the session's hub the loop's feed.
-func (l *loop) subscribe() error {
-	sub, err := l.client.shared.join(l)
-	if err != nil {
-		return err
-	}
-	covered := false
-	if l.outbox != nil {
-		if err := sub.seekEnd(l.ctx); err != nil {
-			sub.close()
-			return err
-		}
-		l.contact = true
-	} else {
-		var first backfill.Key
-		if l.gated() {
-			first = l.progress.first
-		}
-		covered = sub.seek(l.seen.Mark().Floor, first)
-	}
-	l.feed = sub
-	l.attached(covered)
-	return nil
-}
-
 // join adds a viewer to its session's hub, which starts where the first viewer stands.
 func (g *sharing) join(viewer *loop) (*subscription, error) {
 	key := hubKey{viewer.session.id, viewer.opts.previews}
@@ -76,7 +51,10 @@ func (g *sharing) join(viewer *loop) (*subscription, error) {
 
 func (g *sharing) start(key hubKey, viewer *loop) *hub {
 	ctx, stop := context.WithCancel(context.Background())
-	h := &hub{stop: stop, room: make(chan struct{}, 1), from: viewer.seen.Mark().Floor}
+	// The floor may come from a forged cursor, and one in the future would hide events
+	// from the other viewers. A wrong local clock costs only a longer listing here.
+	floor := min(viewer.seen.Mark().Floor, overlapBefore(time.Now().UnixMicro()))
+	h := &hub{stop: stop, room: make(chan struct{}, 1), from: floor}
 	from := position{session: viewer.seed, mark: backfill.Mark{Floor: h.from}}
 	if viewer.progress.is(awaiting) {
 		h.from, from.progress.flags = noStamp, awaiting
@@ -179,35 +157,4 @@ func (l *loop) handBack(connected bool, err error) error {
 		l.reportFailure(connected, err, 0)
 	}
 	return err
-}
-
-// spliceFromMemory closes a gap with the hub's buffer in place of the list. If
-// the buffer turns out not to reach the loop's position, the list takes over.
-func (l *loop) spliceFromMemory() error {
-	l.gap.at = time.Time{}
-	if l.resume != nil || l.gated() {
-		if err := l.drain(); err != nil {
-			return err
-		}
-		if l.feed.state() == feedBusy && !l.holdFull() {
-			return nil
-		}
-		var t trimmer
-		events := l.trim(&t, l.held)
-		reached := t.passed || !l.gated()
-		if reached && l.resume != nil {
-			if err := l.rejoin(events, waitIfUnmatched); err != nil {
-				return err
-			}
-		}
-		if !reached || l.resume != nil {
-			l.gap.fromMemory, l.gap.at = false, time.Now()
-			return nil
-		}
-		l.held = events
-		// A new hub does not know that it follows a drop, so its viewer reports.
-		defer func(before int) { l.reportRecovered(l.recovered - before) }(l.recovered)
-	}
-	l.gap.proven = true
-	return l.closeGap()
 }

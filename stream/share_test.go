@@ -112,6 +112,18 @@ func TestHistoryLargerThanTheBufferIsPacedByItsViewer(t *testing.T) {
 	})
 }
 
+func TestForgedCursorHidesNothingFromOtherViewers(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		w.tick(w.fake, 30)
+		w.after(15*time.Second, func() { w.fake.Drop(streamtest.DropSilence) })
+		session := w.connect(share)
+		forged := stream.CursorWithFloor(w.fake.ID, time.Now().Add(time.Hour))
+		_, _ = collect(t, session.Events(w.Context(), stream.After(forged), stream.TimeLimit(time.Second)))
+		w.wantLog(w.all(session.Events(w.Context())))
+	})
+}
+
 func TestCloseEndsSharedStreams(t *testing.T) {
 	inWorld(t, streamtest.Options{}, func(w *world) {
 		w.emit(running)

@@ -41,6 +41,8 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
+const spoken = "a few words of text"
+
 // dice is a seeded source of chance that goroutines can share.
 type dice struct {
 	mu sync.Mutex
@@ -55,9 +57,9 @@ func (d *dice) n(n int) int {
 	return d.r.IntN(n)
 }
 
-func (d *dice) percent(p int) bool                   { return d.n(100) < p }
-func (d *dice) upTo(max time.Duration) time.Duration { return time.Duration(d.n(int(max) + 1)) }
-func oneOf[T any](d *dice, choices ...T) T           { return choices[d.n(len(choices))] }
+func (d *dice) percent(p int) bool                    { return d.n(100) < p }
+func (d *dice) upTo(most time.Duration) time.Duration { return time.Duration(d.n(int(most) + 1)) }
+func oneOf[T any](d *dice, choices ...T) T            { return choices[d.n(len(choices))] }
 
 type sim struct {
 	t       *testing.T
@@ -105,6 +107,7 @@ func faults(d *dice, percent int) func(streamtest.Op) streamtest.Fault {
 			streamtest.Fault{Status: oneOf(d, 408, 500, 503, 529), Landed: landed},
 			streamtest.Fault{Status: 429, Header: http.Header{"Retry-After": {fmt.Sprint(d.n(4))}}},
 			streamtest.Fault{Reset: true, Landed: landed},
+			streamtest.Fault{Delay: d.upTo(3 * time.Second)},
 			streamtest.Fault{Hang: true, Landed: landed})
 	}
 }
@@ -123,7 +126,7 @@ func (s *sim) agent(d *dice) func(*streamtest.Turn) {
 			}
 			switch d.n(12) {
 			case 0, 1:
-				t.SaySlowly("a few words of text", oneOf(d, 0, d.upTo(time.Second)))
+				t.SaySlowly(spoken, oneOf(d, 0, d.upTo(time.Second)))
 			case 2, 3:
 				t.Use(d.upTo(time.Second), streamtest.Tool{Name: "a", Server: "mcp"}, streamtest.Tool{Name: "b"})
 			case 4:

@@ -196,7 +196,7 @@ func previewProblem(got []stream.Event) string {
 		case e.Type == "event_start":
 			text[preview.EventID] = ""
 		default:
-			if text[preview.EventID] += preview.Text; !strings.HasPrefix("a few words of text", text[preview.EventID]) {
+			if text[preview.EventID] += preview.Text; !strings.HasPrefix(spoken, text[preview.EventID]) {
 				return "a preview has a hole or a repeat: " + text[preview.EventID]
 			}
 		}

@@ -41,7 +41,7 @@ func (c *controls) agent(t *streamtest.Turn) {
 	const wordTime = 55 * time.Millisecond
 	if c.visit(t.Session.ID).turns.Add(1) > 1 {
 		t.Use(time.Second, streamtest.Tool{Server: "wiki", Name: "read_page", Result: "1 page"})
-		t.SaySlowly("I read the brief again. A script cannot answer *that*, but this follow-up is a new turn of the same session: reload, and both come back.", wordTime)
+		t.SaySlowly("I read the brief again. A script cannot answer *that*, but this follow-up is a new turn of the same session: reload, and both come back.", 2*wordTime)
 		return
 	}
 	demo.Research(t, func() {})

@@ -43,7 +43,7 @@ func open(t *testing.T, addr string) page {
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
 	p := page{t, ctx}
-	p.do(chromedp.EmulateViewport(1180, 860), chromedp.Navigate("http://"+addr))
+	p.do(chromedp.EmulateViewport(1180, 1090), chromedp.Navigate("http://"+addr))
 	p.waitFor(`!document.querySelector("#welcome").hidden`)
 	return p
 }
@@ -173,7 +173,7 @@ func TestDemoPage(t *testing.T) {
 	p.waitForText(".agent.writing", "Findings")
 	p.click("#cut")
 	p.waitForText("#cuts", "1")
-	p.waitForText(".agent.writing", "Recommendation")
+	p.waitForText(".agent.writing", "What hides it")
 	equal(t, 1, strings.Count(strings.Join(p.transcript(), ""), "Findings"))
 	p.waitForText(".approval", "publish_page")
 	p.screenshot("wide")

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/go-faster/jx"
 )
@@ -27,7 +28,7 @@ func (v Value) Members() iter.Seq2[[]byte, Value] {
 		members, err := d.ObjIter()
 		for err == nil && members.Next() {
 			var raw jx.Raw
-			if raw, err = d.Raw(); err == nil && !yield(members.Key(), Value(raw[:len(raw):len(raw)])) {
+			if raw, err = d.Raw(); err == nil && !yield(members.Key(), Value(slices.Clip(raw))) {
 				return
 			}
 		}

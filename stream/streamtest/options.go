@@ -86,10 +86,11 @@ const (
 
 // A Fault is what happens to one request. The zero value lets it through.
 type Fault struct {
-	Status int         // answer with this status and the API's error envelope
-	Header http.Header // added to that answer: Retry-After, for example
-	Hang   bool        // never answer
-	Reset  bool        // break the connection
+	Delay  time.Duration // before anything else
+	Status int           // answer with this status and the API's error envelope
+	Header http.Header   // added to that answer: Retry-After, for example
+	Hang   bool          // never answer
+	Reset  bool          // break the connection
 	// Landed lets a send or a create take effect first, so that only its reply is lost.
 	Landed bool
 }
