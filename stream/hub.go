@@ -3,7 +3,6 @@ package stream
 import (
 	"context"
 	"math"
-	"slices"
 	"sync"
 	"time"
 )
@@ -69,6 +68,10 @@ func (h *hub) publish(ctx context.Context, e *Event) bool {
 	if h.from == noStamp && e.stamp != 0 {
 		h.from = e.stamp
 	}
+	if len(h.events) == cap(h.events) || h.evicted > hubCapacity {
+		// A new array lets go of the evicted events. Twice the room keeps that rare.
+		h.events, h.evicted = append(make([]Event, 0, 2*len(h.events)+1), h.events...), 0
+	}
 	h.events = append(h.events, *e)
 	h.cost += e.cost()
 	return true
@@ -82,9 +85,6 @@ func (h *hub) evict() {
 	h.cost -= oldest.cost()
 	h.evicted += oldest.cost()
 	h.events, h.base = h.events[1:], h.base+1
-	if h.evicted > hubCapacity {
-		h.events, h.evicted = slices.Clone(h.events), 0
-	}
 }
 
 // announce tells viewers of new events and of the loop's state.

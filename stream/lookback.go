@@ -56,7 +56,7 @@ func (l *loop) askAfterInput() error {
 			return nil
 		}
 	}
-	if l.progress.is(interrupting) || last && (l.tail.halted() || l.opts.after != "") {
+	if l.progress.is(interrupting) || last && l.opts.after != "" {
 		return l.checkStatus(last)
 	}
 	return nil

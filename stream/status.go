@@ -59,7 +59,7 @@ func (l *loop) judgeInput(lagOver, overdue bool) error {
 		if l.tail.resting() && (l.continuous || lagOver) || l.tail == phaseBlocked && lagOver {
 			return l.endInterrupt()
 		}
-	case l.tail.halted() && lagOver:
+	case l.tail.halted() && lagOver && time.Since(l.lastEvent) >= 2*listLag: // time to start a turn, and then to list it
 		return fmt.Errorf("%w: it is idle with %s", ErrNotProcessed, stopReasons[l.tail])
 	case l.tail.resting() && lagOver && overdue:
 		return fmt.Errorf("%w: it stayed idle for %v", ErrNotProcessed, inputPatience)

@@ -113,7 +113,7 @@ func TestTurnCannotHang(t *testing.T) {
 					if equal(t, tc.want, types(got)); !errors.Is(err, tc.err) {
 						t.Errorf("got %v, want %v", err, tc.err)
 					}
-					w.wantWithin(20 * time.Second)
+					w.wantWithin(25 * time.Second)
 				})
 			})
 		}
