@@ -219,6 +219,7 @@ func TestMassDropRecoversWithinTheReadLimit(t *testing.T) {
 		var loops sync.WaitGroup
 		var fakes []*streamtest.Session
 		for range sessions {
+			time.Sleep(300 * time.Millisecond) // within the limit, so that the drop brings the first 429
 			fake := w.server.NewSession()
 			fake.Emit(running)
 			fakes = append(fakes, fake)
@@ -227,7 +228,7 @@ func TestMassDropRecoversWithinTheReadLimit(t *testing.T) {
 				equal(t, []any{len(fake.Log()), nil}, []any{len(got), err})
 			})
 		}
-		time.Sleep(10 * time.Minute) // for all to connect
+		time.Sleep(time.Minute)
 		before, dropped := w.server.Stats(), time.Now()
 		for _, fake := range fakes {
 			fake.Drop(streamtest.DropReset)
