@@ -21,7 +21,7 @@ func TestEventsSurvives(t *testing.T) {
 	finish := func(w *world) { w.emit(message("the end"), idle("end_turn")) }
 	dropThenFinish := func(how streamtest.Drop) func(*world) {
 		return func(w *world) {
-			w.fake.Drop(how)
+			w.drop(how)
 			w.emit(thought)
 			finish(w)
 		}
@@ -34,7 +34,7 @@ func TestEventsSurvives(t *testing.T) {
 	}
 	statuses := []streamtest.Fault{{Status: 408}, {Status: 409}, {Status: 429}, {Status: 500}, {Status: 529}}
 	longGap := func(w *world) {
-		w.fake.Drop(streamtest.DropEOF)
+		w.drop(streamtest.DropEOF)
 		w.emit(slices.Repeat([]string{thought}, 7)...)
 		finish(w)
 	}
@@ -61,7 +61,7 @@ func TestEventsSurvives(t *testing.T) {
 		"a list that lags by 10 s":                             {streamtest.Options{ListLag: 10 * time.Second}, longGap, 10 * time.Second},
 		"a status that lags":                                   {streamtest.Options{StatusLag: 3 * time.Second}, longGap, 10 * time.Second},
 		"an event from the gap that is listed 5 s late": {streamtest.Options{ListLag: 5 * time.Second}, func(w *world) {
-			w.fake.Drop(streamtest.DropEOF)
+			w.drop(streamtest.DropEOF)
 			w.emit(message("in the gap"))
 			time.Sleep(time.Second)
 			finish(w)
@@ -88,7 +88,7 @@ func TestEventsSurvives(t *testing.T) {
 		}},
 		"a 4 MiB event, live and listed": {script: func(w *world) {
 			w.emit(message(strings.Repeat("a", 4<<20)))
-			w.fake.Drop(streamtest.DropEOF)
+			w.drop(streamtest.DropEOF)
 			w.emit(message(strings.Repeat("b", 4<<20)))
 			finish(w)
 		}},
@@ -121,7 +121,8 @@ func TestLateStampInTheGapIsDelivered(t *testing.T) {
 		w.emit(running)
 		w.after(time.Minute, func() {
 			w.emit(message("one"))
-			w.fake.Drop(streamtest.DropEOF)
+			time.Sleep(time.Millisecond) // for the loop to have it
+			w.drop(streamtest.DropEOF)
 			w.fake.EmitLate(74*time.Millisecond, message("two"))
 			w.emit(idle("end_turn"))
 		})
@@ -134,7 +135,7 @@ func TestListThatLagsPastTheLimitLosesNothing(t *testing.T) {
 		w.emit(running)
 		time.Sleep(time.Minute)
 		w.after(time.Minute, func() {
-			w.fake.Drop(streamtest.DropEOF)
+			w.drop(streamtest.DropEOF)
 			w.emit(message("in the gap"))
 			time.Sleep(12 * time.Second)
 			w.emit(message("live"))
@@ -186,7 +187,7 @@ func TestArchiveDuringAGap(t *testing.T) {
 			inWorld(t, streamtest.Options{Terminated: how, ListLag: 3 * time.Second}, func(w *world) {
 				w.emit(running)
 				w.after(15*time.Second, func() {
-					w.fake.Drop(streamtest.DropEOF)
+					w.drop(streamtest.DropEOF)
 					w.emit(message("last words"))
 					w.fake.Archive()
 				})
@@ -298,7 +299,7 @@ func TestOneDropCostsFewReadsAndIsReported(t *testing.T) {
 			for i := range 40 {
 				if time.Sleep(time.Second); i == 20 {
 					before = w.server.Stats()
-					w.fake.Drop(streamtest.DropReset)
+					w.drop(streamtest.DropReset)
 				}
 				w.emit(thought)
 			}

@@ -79,6 +79,12 @@ func (w *world) emit(events ...string) {
 	}
 }
 
+// drop breaks the stream, and keeps it down for what the test does next.
+func (w *world) drop(how streamtest.Drop) {
+	w.server.Inject(streamtest.OpStream, streamtest.Fault{Delay: time.Millisecond})
+	w.fake.Drop(how)
+}
+
 // after runs f in the background once d has passed.
 func (w *world) after(d time.Duration, f func()) {
 	timer := time.AfterFunc(d, f)

@@ -43,7 +43,7 @@ func TestTurnEndsAtItsOwnIdle(t *testing.T) {
 					w.emit(running)
 					w.after(time.Second, func() {
 						if w.emit(message("the previous turn")); drop {
-							w.fake.Drop(streamtest.DropEOF)
+							w.drop(streamtest.DropEOF)
 						}
 						w.emit(idle("end_turn"))
 					})
