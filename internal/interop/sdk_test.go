@@ -92,7 +92,7 @@ func TestRequestsAndTheFakesEventsMeetTheSpec(t *testing.T) {
 		turn.Fail("retrying", "overloaded")
 		turn.Use(time.Second, streamtest.Tool{Name: "a", Ask: true}, streamtest.Tool{Name: "b", Server: "s", Ask: true},
 			streamtest.Tool{Name: "c", Custom: true}, streamtest.Tool{Name: "d", Custom: true})
-		turn.Wait(time.Minute)
+		turn.Wait(45 * time.Second) // between two silence checks, so that the stream brings the archive
 		turn.Session.Archive()
 	}
 	withFake(t, streamtest.Options{Agent: agent, Echo: streamtest.EchoTwice, PageLimit: 3, InputDelay: time.Second}, func(t *testing.T, server *streamtest.Server) {
