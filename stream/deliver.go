@@ -56,6 +56,11 @@ func (l *loop) receiveOne(e *Event) error {
 		return l.await(e)
 	}
 	if !l.gap.open() {
+		if l.misjudgedByHub(e) {
+			l.openGap(0) // the loop's own listing decides
+			l.gap.audit = true
+			return nil
+		}
 		l.checkBeforeEnd(e)
 	}
 	if l.gap.open() {

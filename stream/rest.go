@@ -82,8 +82,12 @@ func (l *loop) inputWaits() bool {
 	if _, prompt := l.queue.waiting(); prompt && !halted {
 		return true
 	}
+	grace := listLag
+	if halted {
+		grace = haltPatience
+	}
 	for _, in := range l.client.sent.since(l.session.id, l.sentFrom) {
-		switch shown := in.at.Add(listLag); {
+		switch shown := in.at.Add(grace); {
 		case in.kind != kindPrompt, in.stamp != 0 && in.stamp <= l.newest(), l.seen.Has(in.key):
 		case in.stamp != 0, !in.unsure && !halted:
 			return true

@@ -150,8 +150,8 @@ func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, fr
 	late := len(slices.DeleteFunc(slices.Clone(log), func(e streamtest.Event) bool { return !e.Late }))
 	mayReplay := r.resumes > 0 && (late > 1 && (len(log) > 24 || slices.ContainsFunc(log[from:], ambiguous)) ||
 		r.opts.InsertionOrder || r.opts.Echo == streamtest.EchoUnstamped)
-	// An input queued in a gap leaves no trace on a server that does both of these.
-	traceless := r.opts.Echo == streamtest.EchoUnstamped && r.opts.FilterHidesQueue
+	// On these servers a queued message can leave no trace: see docs/upstream.md.
+	traceless := r.opts.Echo == streamtest.EchoUnstamped && r.opts.FilterHidesQueue || r.opts.InsertionOrder
 	seen, last := map[int]bool{}, -1
 	for n, e := range got {
 		i, ok := place[name(e.ID, e.Type, e.ProcessedAt)]

@@ -11,6 +11,9 @@ import (
 // to. After a halt has flushed inputs, the shorter listLag applies.
 const inputPatience = time.Minute
 
+// haltPatience is the time that a halted session gets to start a turn, and the list to show it.
+const haltPatience = 2 * listLag
+
 // stuck reports whether the loop waits for something that may never come.
 func (l *loop) stuck() bool {
 	p := &l.progress
@@ -59,12 +62,27 @@ func (l *loop) judgeInput(lagOver, overdue bool) error {
 		if l.tail.resting() && (l.continuous || lagOver) || l.tail == phaseBlocked && lagOver {
 			return l.endInterrupt()
 		}
-	case l.tail.halted() && lagOver && time.Since(l.lastEvent) >= 2*listLag: // time to start a turn, and then to list it
-		return fmt.Errorf("%w: it is idle with %s", ErrNotProcessed, stopReasons[l.tail])
+	case l.tail.halted() && lagOver && time.Since(l.lastEvent) >= haltPatience:
+		return l.giveUpInput("it is idle with " + stopReasons[l.tail])
 	case l.tail.resting() && lagOver && overdue:
-		return fmt.Errorf("%w: it stayed idle for %v", ErrNotProcessed, inputPatience)
+		return l.giveUpInput("it stayed idle")
 	}
 	return nil
+}
+
+// giveUpInput searches the whole log first: in insertion order, an input is listed
+// further back than its stamp.
+func (l *loop) giveUpInput(why string) error {
+	if l.progress.is(awaiting) {
+		l.reach = 0
+		if err := l.seek(true); err != nil {
+			return err
+		}
+		if !l.progress.is(awaiting) {
+			return errDeadStream
+		}
+	}
+	return fmt.Errorf("%w: %s", ErrNotProcessed, why)
 }
 
 // pollWithoutStream makes what progress it can while the stream is out of use.

@@ -61,3 +61,14 @@ func (l *loop) spliceFromMemory() error {
 	l.gap.proven = true
 	return l.closeGap()
 }
+
+// misjudgedByHub reports whether e is stamped before the viewer's turn, may be part
+// of it, and was sorted by a hub that went by the start of another turn.
+func (l *loop) misjudgedByHub(e *Event) bool {
+	p, hubStart := &l.progress, e.after.progress.start
+	if e.stamp >= p.start || e.stamp == 0 || hubStart == 0 || hubStart == p.start {
+		return false
+	}
+	listedByHub := e.origin == fromList || e.origin == fromBefore && e.stamp <= hubStart
+	return listedByHub && p.is(fromIdle) && mayOpenTurn(e) && l.gated() && !l.known(e)
+}
