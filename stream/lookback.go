@@ -103,9 +103,9 @@ func (l *loop) lookBack(lagOver bool) (events []Event, err error) {
 		}
 		events = slices.Concat(page.events, events)
 		sortByStamp(events)
-		if last := newestOf(page.events); newest != 0 && last > newest && l.progress.is(awaiting) {
+		if last := newestOf(page.events); newest != 0 && last > newest && l.progress.is(awaiting) && !lagOver {
 			if at := l.findInput(events); at >= 0 && events[at].stamp == last {
-				// In insertion order, the input was stamped between two pages, and its lead-in is on neither.
+				// In insertion order, the input may have been stamped between two pages, with its lead-in on neither.
 				l.ask.start(firstRelist)
 				return nil, nil
 			}
