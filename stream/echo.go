@@ -30,7 +30,7 @@ func (l *loop) watchForEcho(input Input) []Event {
 			for j, sent := range input.events {
 				if echoes[j].Raw == nil && isEcho(sent, e.Raw) {
 					echoes[j] = *e
-					l.client.sent.end(l.client.sent.begin(l.session.id), sentInputOf(e))
+					l.client.sent.record(l.session.id, sentInputOf(e))
 					break
 				}
 			}

@@ -135,13 +135,18 @@ func content(text string, attachments []Attachment) []object {
 	return blocks
 }
 
+// check returns what keeps the input from being sent, if anything.
+func (in Input) check() error {
+	if in.err == nil && len(in.events) == 0 {
+		return errors.New("stream: nothing to send")
+	}
+	return in.err
+}
+
 // encode returns the body of a request that sends the input.
 func (in Input) encode() ([]byte, error) {
-	if in.err != nil {
-		return nil, in.err
-	}
-	if len(in.events) == 0 {
-		return nil, errors.New("stream: nothing to send")
+	if err := in.check(); err != nil {
+		return nil, err
 	}
 	body := []byte(`{"events":[`)
 	for _, event := range in.events {

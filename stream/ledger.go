@@ -76,6 +76,9 @@ func (g *ledger) end(b *book, inputs ...sentInput) {
 	}
 }
 
+// record notes an input that did not go through Send.
+func (g *ledger) record(session string, in sentInput) { g.end(g.begin(session), in) }
+
 // settle records that an input has been processed.
 func (g *ledger) settle(session string, e *Event) {
 	key := e.identity()

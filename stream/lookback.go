@@ -103,18 +103,18 @@ func (l *loop) lookBack(lagOver bool) (events []Event, err error) {
 		}
 		events = slices.Concat(page.events, events)
 		sortByStamp(events)
-		if last := newestOf(page.events); newest != 0 && last > newest && l.progress.is(awaiting) && !lagOver {
-			if at := l.findInput(events); at >= 0 && events[at].stamp == last {
-				// In insertion order, the input may have been stamped between two pages, with its lead-in on neither.
-				l.ask.start(firstRelist)
-				return nil, nil
-			}
+		at, last := l.findInput(events), newestOf(page.events)
+		newerThanPagesBefore := at >= 0 && events[at].stamp == last && newest != 0 && last > newest
+		if newerThanPagesBefore && l.progress.is(awaiting) && !lagOver {
+			// In insertion order, the input may have been stamped between two pages, with its lead-in on neither.
+			l.ask.start(firstRelist)
+			return nil, nil
 		}
-		newest = max(newest, newestOf(page.events))
+		newest = max(newest, last)
 		if l.tail == phaseEmpty {
 			l.tail = tailPhase(page.events)
 		}
-		if at := l.findInput(events); at >= 0 && !queued {
+		if at >= 0 && !queued {
 			if _, _, bounded := leadIn(events, at); bounded {
 				return events, nil
 			}

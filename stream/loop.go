@@ -50,7 +50,7 @@ type loop struct {
 	watch    // rest.go, status.go and silence.go: whether it is over
 	seeking  // anchor.go and lookback.go: where a turn begins
 
-	outbox  *outbox // an input that is still to be sent
+	outbox  *Input // an input that is still to be sent
 	feed    feed
 	retry   retrier
 	began   time.Time
@@ -67,7 +67,6 @@ func newLoop(s *Session, o options, from position, yield func(Event, error) bool
 	if from.mark.Count > 0 {
 		l.resume = &from
 	}
-	l.sentFrom = l.began.Add(-3 * listLag)
 	l.heardNow()
 	return l
 }

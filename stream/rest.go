@@ -9,7 +9,6 @@ type watch struct {
 	restLive     bool      // the newest status came on the present feed
 	contradicted int       // how often GET session has denied that the session rests
 	restAt       time.Time // when to consider resting again
-	sentFrom     time.Time // the Client's inputs from before this are in the log
 	sawHalt      bool
 
 	lastEvent       time.Time
@@ -76,6 +75,12 @@ func (l *loop) newest() int64 {
 	return l.seen.Mark().Newest
 }
 
+// recentSends returns the Client's inputs to the session, less those that were
+// in the log well before the loop began.
+func (l *loop) recentSends() []sentInput {
+	return l.client.sent.since(l.session.id, l.began.Add(-3*listLag))
+}
+
 // inputWaits reports whether a prompt is known to be on its way to a turn.
 func (l *loop) inputWaits() bool {
 	halted := l.progress.phase.halted()
@@ -86,7 +91,7 @@ func (l *loop) inputWaits() bool {
 	if halted {
 		grace = haltPatience
 	}
-	for _, in := range l.client.sent.since(l.session.id, l.sentFrom) {
+	for _, in := range l.recentSends() {
 		switch shown := in.at.Add(grace); {
 		case in.kind != kindPrompt, in.stamp != 0 && in.stamp <= l.newest(), l.seen.Has(in.key):
 		case in.stamp != 0, !in.unsure && !halted:
@@ -103,7 +108,7 @@ func (l *loop) inputWaits() bool {
 
 // promptUnseen reports whether the Client has sent a prompt that no loop has seen processed.
 func (l *loop) promptUnseen() bool {
-	for _, in := range l.client.sent.since(l.session.id, l.sentFrom) {
+	for _, in := range l.recentSends() {
 		if in.kind == kindPrompt && in.stamp == 0 && !in.unsure {
 			return true
 		}

@@ -132,7 +132,7 @@ func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Sess
 		return nil, fmt.Errorf("%w: the reply has no session id", ErrUnknownOutcome)
 	}
 	if len(params.Input.events) > 0 {
-		c.sent.end(c.sent.begin(s.id), sentInput{kind: kindPrompt})
+		c.sent.record(s.id, sentInput{kind: kindPrompt})
 	}
 	return s, nil
 }

@@ -64,10 +64,10 @@ func (t *turn) run(ctx context.Context, yield func(Event, error) bool) error {
 		return !left
 	})
 	if !sent {
-		if _, err := t.input.encode(); err != nil {
+		if err := t.input.check(); err != nil {
 			return err
 		}
-		l.outbox = &outbox{t.input}
+		l.outbox = &t.input
 		l.progress.flags = inTurn | awaiting
 	}
 	err := l.run(ctx)
@@ -77,15 +77,12 @@ func (t *turn) run(ctx context.Context, yield func(Event, error) bool) error {
 	return err
 }
 
-// An outbox holds a turn's input until the stream is open.
-type outbox struct{ Input }
-
 // sendInput sends the turn's input, if that is still to do, and yields it as accepted.
 func (l *loop) sendInput() error {
 	if l.outbox == nil {
 		return nil
 	}
-	input := l.outbox.Input
+	input := *l.outbox
 	l.outbox, l.continuous = nil, true
 	l.progress.start = time.Now().UnixMicro()
 	accepted, err := l.session.Send(l.ctx, input)
