@@ -3,7 +3,7 @@ module github.com/agentstream/agentstream/internal/bench
 go 1.26.0
 
 require (
-	github.com/anthropics/anthropic-sdk-go/v2 v2.19.0
+	github.com/anthropics/anthropic-sdk-go/v2 v2.27.0
 	github.com/agentstream/agentstream v0.0.0
 	github.com/tmaxmax/go-sse v0.12.0
 )
@@ -31,6 +31,7 @@ require (
 	go.yaml.in/yaml/v4 v4.0.0-rc.2 // indirect
 	golang.org/x/sync v0.25.0 // indirect
 	golang.org/x/sys v0.35.0 // indirect
+	golang.org/x/text v0.27.0 // indirect
 )
 
 replace github.com/agentstream/agentstream => ../..
