@@ -25,6 +25,7 @@ func (s *Server) endpoint(op Op, serve func(http.ResponseWriter, *http.Request, 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fault := s.faultFor(op)
 		pause(s.lifetime, fault.Delay)
+		w.Header().Set("Date", time.Now().Add(s.opts.ClockSkew).UTC().Format(http.TimeFormat))
 		s.mu.Lock()
 		session := s.sessions[r.PathValue("id")]
 		missing := op != OpCreate && (session == nil || session.deleted)

@@ -118,6 +118,7 @@ func (s *Session) accept(inputs []object) (accepted []json.RawMessage) {
 		switch {
 		case s.turn == nil || !s.turn.begun:
 		case e.Type == "user.interrupt":
+			s.turn.taken = nil
 			s.turn.stop()
 		default:
 			s.turn.answer(text(fields["tool_use_id"])+text(fields["custom_tool_use_id"]), fields)
@@ -137,6 +138,19 @@ func (s *Session) takeQueue() (message string) {
 	}
 	s.queue = nil
 	return message
+}
+
+// takeNext takes the next message off the queue, with any system message that
+// follows it, and leaves them unstamped.
+func (s *Session) takeNext() (taken []*entry, message string) {
+	n := min(1, len(s.queue))
+	for n < len(s.queue) && s.queue[n].Type == "system.message" {
+		n++
+	}
+	if taken, s.queue = s.queue[:n:n], s.queue[n:]; n > 0 {
+		message = textOf(taken[0].fields) + text(taken[0].fields["description"])
+	}
+	return taken, message
 }
 
 func textOf(input object) string {

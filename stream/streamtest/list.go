@@ -117,10 +117,23 @@ func (s *Server) page(rows []row, q listQuery) (page []row, next any) {
 	return rows, next
 }
 
+// listedAsOf returns the moment of the log that the list shows. It never goes back.
+func (s *Session) listedAsOf() time.Time {
+	lag := s.server.opts.ListLag
+	if s.server.opts.VaryLag {
+		const period = 7 // seconds
+		lag = lag / 4 * time.Duration(scramble(uint64(time.Now().Unix()/period))>>32%5)
+	}
+	if asOf := time.Now().Add(-lag); asOf.After(s.listedTo) {
+		s.listedTo = asOf
+	}
+	return s.listedTo
+}
+
 // rows returns the log as the list shows it now, oldest first.
 func (s *Session) rows(q listQuery) (rows []row) {
 	opts := &s.server.opts
-	asOf := time.Now().Add(-opts.ListLag)
+	asOf := s.listedAsOf()
 	happened := func(t time.Time) bool { return !t.IsZero() && !t.After(asOf) }
 	wanted := func(e *entry, t time.Time) bool {
 		if opts.InsertionOrder {
@@ -135,7 +148,11 @@ func (s *Session) rows(q listQuery) (rows []row) {
 	}
 	for _, e := range s.sorted {
 		if happened(e.commitAt) && wanted(e, e.ProcessedAt) {
-			rows = append(rows, row{e.ProcessedAt.UnixMicro(), int64(e.seq), e.Raw})
+			seq := int64(e.seq)
+			if opts.ShuffleTies && !opts.InsertionOrder {
+				seq = int64(scramble(uint64(seq)) >> 1)
+			}
+			rows = append(rows, row{e.ProcessedAt.UnixMicro(), seq, e.Raw})
 		}
 	}
 	for _, e := range s.inserted {

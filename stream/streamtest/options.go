@@ -20,7 +20,16 @@ type Options struct {
 	ListLag    time.Duration // the list shows the log as it was this long ago
 	StatusLag  time.Duration // so does GET session
 	InputDelay time.Duration // an idle session takes this long to start a turn
-	ClockSkew  time.Duration // added to every stamp
+	ClockSkew  time.Duration // added to every stamp, and to the Date header
+	VaryLag    bool          // the list's lag moves between zero and ListLag
+
+	// Misstamp is asked about each event as it is committed, and returns what to add to
+	// its stamp: a negative time stamps it early. It must not call the server.
+	Misstamp func(Event) time.Duration
+	// StampAfterTurn gives each message a turn of its own, and stamps it just after
+	// that turn's idle, or never if the turn is interrupted. Servers that do so also
+	// have InsertionOrder and [EchoUnstamped].
+	StampAfterTurn bool
 
 	PageLimit        int  // caps the limit of a list
 	EmptyPages       bool // an empty page, with a next_page, comes before each page
@@ -28,6 +37,7 @@ type Options struct {
 	IgnoreTimeFilter bool // the created_at filters have no effect
 	FilterHidesQueue bool // the created_at filters leave out queued inputs
 	InsertionOrder   bool // the list is sorted and filtered by time of insertion
+	ShuffleTies      bool // events with equal stamps are listed in any order
 	KeepFlushed      bool // inputs flushed by an exhausted turn stay listed as queued
 
 	Echo                Echo          // how an input reaches the stream

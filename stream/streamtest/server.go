@@ -118,8 +118,11 @@ func (s *Server) Stats() Stats {
 // newID returns ids that, like the API's, do not sort.
 func (s *Server) newID(prefix string) string {
 	s.lastID++
-	return fmt.Sprintf("%s_01%016x%06x", prefix, s.lastID*0x9e3779b97f4a7c15, s.lastID&0xffffff)
+	return fmt.Sprintf("%s_01%016x%06x", prefix, scramble(s.lastID), s.lastID&0xffffff)
 }
+
+// scramble maps consecutive numbers to ones with no order.
+func scramble(n uint64) uint64 { return n * 0x9e3779b97f4a7c15 }
 
 func pause(ctx context.Context, d time.Duration) {
 	if d > 0 {

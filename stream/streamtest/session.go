@@ -21,6 +21,7 @@ type Session struct {
 	inserted  []*entry // with queued inputs
 	queue     []*entry
 	newest    time.Time
+	listedTo  time.Time // the list has shown the log as it was then
 	statuses  []statusChange
 	streams   []*subscriber
 	turn      *Turn
@@ -175,6 +176,11 @@ func (s *Session) insert(fields object) *entry {
 
 func (s *Session) commit(e *entry, late time.Duration) {
 	e.ProcessedAt, e.commitAt = s.stamp(late), time.Now()
+	if misstamp := s.server.opts.Misstamp; misstamp != nil {
+		e.fields["processed_at"] = e.ProcessedAt
+		e.Raw = mustJSON(e.fields)
+		e.ProcessedAt = e.ProcessedAt.Add(misstamp(e.Event)).Truncate(time.Microsecond)
+	}
 	e.fields["processed_at"] = e.ProcessedAt
 	e.Raw, e.fields = mustJSON(e.fields), nil
 	at := len(s.sorted)

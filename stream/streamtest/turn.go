@@ -22,6 +22,7 @@ type Turn struct {
 	stop     context.CancelFunc
 	begun    bool
 	reason   string
+	taken    []*entry          // with Options.StampAfterTurn: its inputs
 	answers  map[string]object // by call id; nil until it comes
 	answered chan struct{}
 }
@@ -47,7 +48,11 @@ func (t *Turn) play() {
 	if t.begun = s.status() != "terminated"; t.begun {
 		s.emit(0, object{"type": "session.status_running"})
 		s.emit(0, thread("session.thread_status_running"))
-		t.Message = s.takeQueue()
+		if s.server.opts.StampAfterTurn {
+			t.taken, t.Message = s.takeNext()
+		} else {
+			t.Message = s.takeQueue()
+		}
 	}
 	unlock()
 
@@ -59,6 +64,11 @@ func (t *Turn) play() {
 	s.emit(0, idle(thread("session.thread_status_idle"), object{"type": t.reason}))
 	s.emit(0, object{"type": "session.usage", "usage": object{"input_tokens": 120 * len(s.committed), "output_tokens": 30 * len(s.committed)}})
 	s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": t.reason}))
+	for _, e := range t.taken {
+		if s.status() != "terminated" {
+			s.commit(e, 0)
+		}
+	}
 }
 
 func idle(event, reason object) object {
@@ -69,10 +79,13 @@ func idle(event, reason object) object {
 // step runs f under the server's lock, unless the turn has stopped.
 func (t *Turn) step(f func(s *Session)) {
 	defer t.Session.lock()()
-	if t.ctx.Err() == nil {
-		t.Session.takeQueue()
-		f(t.Session)
+	if t.ctx.Err() != nil {
+		return
 	}
+	if !t.Session.server.opts.StampAfterTurn {
+		t.Session.takeQueue()
+	}
+	f(t.Session)
 }
 
 // Stopped reports whether the turn has been interrupted or stopped.
