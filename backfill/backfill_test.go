@@ -60,7 +60,8 @@ func TestMatch(t *testing.T) {
 		"a long suffix":       {suffix, 100, true},
 		"one old event":       {[]int{3}, 100, true},
 		"several new ones":    {[]int{80, 91, 92, 98}, 100, true},
-		"two old events":      {[]int{3, 4}, 100, false},
+		"an old gap":          {[]int{3, 4, 5}, 100, true},
+		"two old gaps":        {[]int{3, 5}, 100, false},
 		"a list that lags":    {nil, 99, false},
 		"lag hidden by count": {[]int{90}, 99, false},
 	} {

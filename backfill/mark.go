@@ -1,9 +1,6 @@
 package backfill
 
-import (
-	"math/bits"
-	"slices"
-)
+import "math/bits"
 
 // A Mark summarises a [Window], so that another process can rebuild it from the log.
 type Mark struct {
@@ -21,23 +18,25 @@ const searchedTail = 24
 // events stamped from m.Floor to m.Newest, in log order. It returns the indexes
 // of the ones that were not delivered, in ascending order.
 //
-// It succeeds when those are a suffix, or a single event, or any of the newest
-// 24. Otherwise, and when the log lacks a delivered event, ok is false.
+// It succeeds when those are consecutive, or any of the newest 24. Otherwise, and
+// when the log lacks a delivered event, ok is false.
 func (m Mark) Match(keys []Key) (undelivered []int, ok bool) {
 	extra := len(keys) - int(m.Count)
 	if extra < 0 {
 		return nil, false
 	}
-	suffix := sum(keys[m.Count:])
-	missing := m.Sum ^ sum(keys[:m.Count]) ^ suffix
-	if missing == suffix {
-		for i := int(m.Count); i < len(keys); i++ {
-			undelivered = append(undelivered, i)
+	missing := m.Sum ^ sum(keys)
+	for at, run := int(m.Count), sum(keys[m.Count:]); ; at-- {
+		if run == missing {
+			for i := range extra {
+				undelivered = append(undelivered, at+i)
+			}
+			return undelivered, true
 		}
-		return undelivered, true
-	}
-	if i := slices.Index(keys, missing); extra == 1 && i >= 0 {
-		return []int{i}, true
+		if at == 0 {
+			break
+		}
+		run ^= keys[at-1] ^ keys[at-1+extra]
 	}
 	tail := max(0, len(keys)-searchedTail)
 	picked, ok := subset(keys[tail:], missing)

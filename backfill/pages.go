@@ -2,12 +2,13 @@ package backfill
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 )
 
 // ErrPageLoop means that a server handed out a page token for the second time,
-// so that paging would never end.
-var ErrPageLoop = errors.New("backfill: the server repeated a next_page token")
+// or empty pages without end, so that paging would never finish.
+var ErrPageLoop = errors.New("backfill: the server's pages never end")
 
 // Pages yields each page of a list in turn. fetch gets the empty token first,
 // and returns the next one, empty after the last page. A page is fetched only
@@ -26,7 +27,7 @@ func Pages[Page any](fetch func(token string) (page Page, next string, err error
 				return
 			}
 			if used[KeyOf(next)] {
-				yield(none, ErrPageLoop)
+				yield(none, fmt.Errorf("%w: it repeated a next_page token", ErrPageLoop))
 				return
 			}
 			used[KeyOf(next)] = true

@@ -1,16 +1,13 @@
 // Package backfill decides what is new when a live stream is merged with a
-// paginated log. It does no I/O of its own.
+// paginated list. It does no I/O and reads no clock. Start at [Merge].
 //
-// Stamps are microseconds since the Unix epoch, on the server's clock.
+// Stamps are microseconds since the Unix epoch, on the server's clock. The other
+// terms are defined in the glossary of docs/how-it-works.md.
 //
 // Most programs need only package stream, which is built on this one.
 package backfill
 
 import "slices"
-
-// Overlap is how far behind the newest stamp a catch-up must start, in
-// microseconds. Stamps can run backwards, so starting at the newest loses events.
-const Overlap int64 = 30_000_000
 
 // A Key is a 64-bit hash of an event's identity.
 type Key uint64

@@ -51,3 +51,22 @@ func TestAccessors(t *testing.T) {
 		equal(t, want, got)
 	}
 }
+
+// FuzzAccessors checks that no event, however odd, makes an accessor panic or invent text.
+func FuzzAccessors(f *testing.F) {
+	f.Add("agent.message", []byte(`{"content":[{"text":"h\u00e9","type":"text"}]}`))
+	f.Add("event_delta", []byte(`{"event_id":"m","delta":{"index":1e0,"content":{"text":"x"}}}`))
+	f.Add("session.status_idle", []byte(`{"stop_reason":{"event_ids":["a"],"type":"requires_action"}}`))
+	f.Fuzz(func(t *testing.T, typ string, raw []byte) {
+		e := stream.Event{Type: typ, Raw: raw}
+		e.ToolCall()
+		e.ToolResult()
+		e.Confirmation()
+		e.StopReason()
+		e.SessionError()
+		e.Usage()
+		if text := e.Text(); len(text) > 3*len(raw) {
+			t.Fatalf("%d bytes of text from %d", len(text), len(raw))
+		}
+	})
+}

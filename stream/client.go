@@ -15,6 +15,11 @@ import (
 	"sync/atomic"
 	"time"
 	"unicode"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/share"
 )
 
 // Config sets up a [Client]. The zero value reads the environment.
@@ -48,7 +53,8 @@ type Config struct {
 	Logger *slog.Logger
 
 	// OnNotice is called with each [Notice], for metrics. It may be called from
-	// several goroutines at once, and must not block.
+	// several goroutines at once, and must not block. A panic in it is logged, and
+	// does not end a loop.
 	OnNotice func(Notice)
 }
 
@@ -66,13 +72,11 @@ type Client struct {
 
 	lifetime context.Context
 	end      context.CancelCauseFunc
-	pacer    *pacer
+	pacer    *pace.Pacer
 	sent     ledger
-	shared   *sharing // nil without Config.Share
-
-	// What this server's streams have shown of inputs. A server that streams only
-	// unstamped ones has to be asked for their stamps.
-	streamsStamped, streamsUnstamped atomic.Bool
+	answered atomic.Bool // the API has answered at this address
+	hubs     *share.Hubs // nil without Config.Share
+	flights  singleflight.Group
 }
 
 // NewClient checks cfg and returns a Client. It does no I/O.
@@ -92,7 +96,7 @@ func NewClient(cfg Config) (*Client, error) {
 		ownsHTTP: cfg.HTTPClient == nil,
 		logger:   cfg.Logger,
 		onNotice: cfg.OnNotice,
-		pacer:    newPacer(),
+		pacer:    pace.New(),
 	}
 	if c.ownsHTTP {
 		cfg.HTTPClient = &http.Client{Transport: defaultTransport()}
@@ -104,20 +108,31 @@ func NewClient(cfg Config) (*Client, error) {
 	c.finite, c.streaming = &finite, &streaming
 	c.lifetime, c.end = context.WithCancelCause(context.Background())
 	if cfg.Share {
-		c.shared = &sharing{hubs: map[hubKey]*hub{}}
+		c.hubs = new(share.Hubs)
 	}
 	return c, nil
 }
 
 // Close ends the Client's loops with [ErrClosed], and closes shared streams and
-// the default transport's idle connections. It does not interrupt any agent.
+// the default transport's idle connections. It does not interrupt any agent, and
+// does not wait, so it may be called from anywhere.
 func (c *Client) Close() {
 	c.end(ErrClosed)
-	if c.shared != nil {
-		c.shared.wait()
-	}
 	if c.ownsHTTP {
 		c.finite.CloseIdleConnections()
+	}
+}
+
+// bind returns a context that also ends when the Client is closed.
+func (c *Client) bind(ctx context.Context) (context.Context, context.CancelCauseFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	if c.lifetime.Err() != nil {
+		cancel(ErrClosed)
+	}
+	unbind := context.AfterFunc(c.lifetime, func() { cancel(ErrClosed) })
+	return ctx, func(cause error) {
+		unbind()
+		cancel(cause)
 	}
 }
 

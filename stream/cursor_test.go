@@ -25,8 +25,6 @@ func unevenAgent(t *streamtest.Turn) {
 	t.Say("done")
 }
 
-func sorted(events []stream.Event) []string { return slices.Sorted(slices.Values(ids(events))) }
-
 func TestResumingAfterAnyEventYieldsExactlyTheRest(t *testing.T) {
 	const turnLength = 19
 	for _, lag := range []time.Duration{0, 9 * time.Second} {
@@ -41,11 +39,18 @@ func TestResumingAfterAnyEventYieldsExactlyTheRest(t *testing.T) {
 						cursor := last(head).Cursor()
 						rest := w.all(w.connect(nil).Events(w.Context(), stream.After(cursor)))
 
-						var want []string
+						var want, placeless []string // the input comes first, and a wrong stamp has no place in a gap
 						for _, e := range w.fake.Log()[3:][:turnLength] {
-							want = append(want, e.ID)
+							if want = append(want, e.ID); e.Late || e.Type == "user.message" {
+								placeless = append(placeless, e.ID)
+							}
 						}
-						equal(t, slices.Sorted(slices.Values(want)), sorted(append(head, rest...)))
+						inOrder := func(ids []string) []string {
+							return slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(placeless, id) })
+						}
+						got := append(head, rest...)
+						equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(ids(got))))
+						equal(t, inOrder(want), inOrder(ids(got)))
 						equal(t, []any{96, string(cursor)}, []any{len(cursor), url.QueryEscape(string(cursor))})
 					})
 				})
@@ -108,8 +113,8 @@ func TestVersion1CursorsStillResume(t *testing.T) {
 		cursor stream.Cursor
 		want   []string
 	}{
-		{"at the accepted input", "AQADAAAAAAC9Eur4EtKmPAADXQE7RyJAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAJLSpj8AAAAAAAAAAAAAAADgcOTo", []string{"ok", "ok", "late", "later", "done"}},
-		{"at the turn's first event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATl9XsAAA10BO0ciQFE4IeKjaSrVAAAAAZLSpj8AAAAAAAAAAAAAAADbkBVi", []string{"ok", "ok", "late", "later", "done"}},
+		{"at the accepted input", "AQADAAAAAAC9Eur4EtKmPAADXQE7RyJAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAJLSpj8AAAAAAAAAAAAAAADgcOTo", []string{"later", "late", "ok", "ok", "done"}},
+		{"at the turn's first event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATl9XsAAA10BO0ciQFE4IeKjaSrVAAAAAZLSpj8AAAAAAAAAAAAAAADbkBVi", []string{"later", "late", "ok", "ok", "done"}},
 		{"after a late event", "AQIFAAAAAABROCHio2kq1QADXQE7RyJAAANdATmMoQEAA10BO1ZkgQ3GCc_Xvt7UAAAACAAAAAAAAAAAAAAAAAAAAACxy2vr", []string{"later", "done"}},
 		{"with a workflow run open", "AQIFAQEEIgBROCHio2kq1QADXQE7RyJAAANdATmMoQQAA10BO1ZkhPeMi5QIX9uSAAAACgAAAAAAAAAAAAAAAAAAAACM4q_h", []string{"done"}},
 		{"at the turn's end", "AQUEAAAAAABROCHio2kq1QADXQE7RyJAAANdATvu-wcAA10BPbi-h0gIEKMo8J7_AAAACAAAAAAAAAAAAAAAAAAAAAAYE3du", []string{"next turn"}},
@@ -122,7 +127,7 @@ func TestVersion1CursorsStillResume(t *testing.T) {
 				time.Sleep(time.Minute)
 				w.emit(running, message("next turn"), idle("end_turn"))
 				got := texts(w.all(w.connect(nil).Events(w.Context(), stream.After(tc.cursor))))
-				equal(t, slices.Sorted(slices.Values(tc.want)), slices.Sorted(slices.Values(got)))
+				equal(t, tc.want, got)
 			})
 		})
 	}

@@ -5,43 +5,47 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/turn"
+	"github.com/agentstream/agentstream/internal/wire"
 )
 
 // echoPatience is how long a turn whose POST got no clear reply watches for its input.
 const echoPatience = 20 * time.Second
 
-// watchForEcho returns the input's events as the stream echoes them, or nil. It
-// trusts only a stream that was open before the POST, and holds all that it reads.
-func (l *loop) watchForEcho(input Input) []Event {
-	echoes := make([]Event, len(input.events))
-	anchor := anchorOf(len(echoes), func(i int) kind { return typeOf(scan.Value(input.events[i]).Get("type").Bytes()).kind })
+// watchForEcho returns the input's events as the stream echoes them, or nil, and all
+// that it has read. It trusts only the stream that was open before the POST.
+func (l *loop) watchForEcho(input Input) (echoes, read []backfill.Event) {
+	ledger, id := &l.session.client.sent, l.session.id
+	echoes = make([]backfill.Event, len(input.events))
+	anchor := turn.Anchor(len(echoes), func(i int) backfill.Kind { return wire.KindOf(scan.Value(input.events[i]).Get("type").String()) })
+	cost, broken := 0, false
 	for until := time.Now().Add(echoPatience); echoes[anchor].Raw == nil; {
-		events, err := l.feed.poll()
-		if err != nil || !time.Now().Before(until) || len(events) == 0 && l.wait(until) != nil {
-			return nil
+		if broken || cost > 2*wire.MaxEvent || !time.Now().Before(until) {
+			return nil, nil
 		}
-		for i := range events {
-			e := &events[i]
-			l.holdRecent(e)
-			if !e.kind.input() || e.origin != fromStream || l.sentBefore(e) {
+		events, state, err := l.log.Next(l.ctx, until)
+		if err != nil {
+			return nil, nil
+		}
+		l.state, read = state, append(read, events...)
+		for _, e := range events {
+			cost, broken = cost+e.Cost(), broken || e.Kind == backfill.Break
+			carried := e.Via == backfill.Carried || e.Via == backfill.Ahead
+			if broken || !carried || !e.Kind.Input() || e.ID != "" && ledger.has(id, e.Key) {
 				continue
 			}
-			for j, sent := range input.events {
-				if echoes[j].Raw == nil && isEcho(sent, e.Raw) {
-					echoes[j] = *e
-					l.client.sent.record(l.session.id, sentInputOf(e))
+			for i, sent := range input.events {
+				if echoes[i].Raw == nil && isEcho(sent, e.Raw) {
+					echoes[i] = e
+					ledger.record(id, sentInputOf(&e))
 					break
 				}
 			}
 		}
 	}
-	return slices.DeleteFunc(echoes, func(e Event) bool { return e.Raw == nil })
-}
-
-// sentBefore reports whether e is an input that this Client has had accepted.
-func (l *loop) sentBefore(e *Event) bool {
-	return e.ID != "" && slices.ContainsFunc(l.client.sent.since(l.session.id, time.Time{}), func(in sentInput) bool { return in.key == e.key })
+	return slices.DeleteFunc(echoes, func(e backfill.Event) bool { return e.Raw == nil }), read
 }
 
 func isEcho(sent, echo json.RawMessage) bool {

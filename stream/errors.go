@@ -1,32 +1,37 @@
 package stream
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/turn"
+	"github.com/agentstream/agentstream/internal/wire"
 )
 
 // Errors that end a loop or a call. Test for them with [errors.Is].
 var (
 	// ErrTimeLimit means that the loop ran for its [TimeLimit]. The agent works
-	// on, and the last cursor resumes.
+	// on, and the last cursor resumes. If reads were failing, it wraps the last failure.
 	ErrTimeLimit = errors.New("stream: time limit reached")
 	// ErrDeleted means that the session was deleted, or never existed.
-	ErrDeleted = errors.New("stream: session deleted or not found")
+	ErrDeleted = turn.ErrDeleted
 	// ErrTooLarge means that an event or a request is over 32 MiB, or is nested
 	// more than about 10,000 levels deep.
-	ErrTooLarge = errors.New("stream: event too large")
+	ErrTooLarge = wire.ErrTooLarge
 	// ErrCursor means that a cursor is damaged or belongs to another session.
-	ErrCursor = errors.New("stream: invalid cursor")
+	ErrCursor = turn.ErrCursor
 	// ErrUnknownOutcome means that a request may or may not have taken effect. It
 	// was not repeated. [Session.Events] on the same Client shows whether an input landed.
 	ErrUnknownOutcome = errors.New("stream: unknown whether the request took effect")
 	// ErrNotProcessed means that the session stopped without taking up a turn's
 	// input: it ran out of retries, or is paused at its budget.
-	ErrNotProcessed = errors.New("stream: the session did not process the input")
+	ErrNotProcessed = turn.ErrNotProcessed
 	// ErrUnreachable means that the API gave no answer at all: the base URL, the
 	// network or the certificate is wrong. The error names the cause.
-	ErrUnreachable = errors.New("stream: cannot reach the API")
+	ErrUnreachable = follow.ErrUnreachable
 	// ErrClosed means that [Client.Close] was called.
 	ErrClosed = errors.New("stream: client closed")
 )
@@ -58,24 +63,25 @@ func (e *APIError) Error() string {
 	return text
 }
 
-// transient marks a failure that another attempt may get past.
-type transient struct{ error }
-
-func (t transient) Unwrap() error { return t.error }
-
-// final marks a failure that must not be retried, whatever it wraps.
-type final struct{ error }
-
-func (f final) Unwrap() error { return f.error }
-
-func retryable(err error) bool {
-	if isA[final](err) {
-		return false
+// interrupted returns why ctx ended, or nil if it has not.
+func interrupted(ctx context.Context) error {
+	err := ctx.Err()
+	if err == nil {
+		return nil
 	}
-	if api, ok := errors.AsType[*APIError](err); ok {
-		return api.retry
+	cause := context.Cause(ctx)
+	if errors.Is(cause, err) || errors.Is(cause, ErrTimeLimit) || errors.Is(cause, ErrClosed) {
+		return cause
 	}
-	return isA[transient](err)
+	return fmt.Errorf("%w: %w", err, cause)
+}
+
+// withTrouble adds to an interruption the failure that was being retried, if any.
+func withTrouble(cause, trouble error) error {
+	if trouble == nil {
+		return cause
+	}
+	return fmt.Errorf("%w; the last failure was: %w", cause, trouble)
 }
 
 func isA[E error](err error) bool {

@@ -1,7 +1,10 @@
 package stream_test
 
 import (
+	"encoding/base64"
+	"encoding/binary"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"iter"
 	"net/http"
@@ -12,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -207,4 +211,26 @@ func through(f func(*http.Request, http.RoundTripper) (*http.Response, error)) f
 
 func canned(status int, contentType, body string) *http.Response {
 	return &http.Response{StatusCode: status, Header: http.Header{"Content-Type": {contentType}}, Body: io.NopCloser(strings.NewReader(body))}
+}
+
+// A mark is the part of a cursor that stands for its window, as docs/how-it-works.md lays it out.
+type mark struct {
+	Floor, Newest int64
+	Sum           uint64
+	Count         uint32
+}
+
+func markOf(cursor stream.Cursor) (m mark) {
+	b, _ := base64.RawURLEncoding.DecodeString(string(cursor))
+	_, _ = binary.Decode(b[24:], binary.BigEndian, &m)
+	return m
+}
+
+// forge makes a cursor with a valid checksum, as anyone who knows the format can.
+func forge(sessionID string, m mark) stream.Cursor {
+	b := make([]byte, 68)
+	b[0] = 1
+	_, _ = binary.Encode(b[24:], binary.BigEndian, m)
+	sum := crc32.Update(uint32(backfill.KeyOf(sessionID))|1, crc32.IEEETable, b)
+	return stream.Cursor(base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint32(b, sum)))
 }

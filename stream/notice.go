@@ -1,8 +1,10 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
+	"runtime/debug"
 	"time"
 )
 
@@ -26,6 +28,12 @@ type Notice struct {
 }
 
 func (c *Client) notify(ctx context.Context, n Notice) {
+	defer func() {
+		// A shared stream's goroutine has no caller to recover for it.
+		if p := recover(); p != nil {
+			cmp.Or(c.logger, slog.Default()).ErrorContext(ctx, "agentstream: OnNotice panicked", "panic", p, "stack", string(debug.Stack()))
+		}
+	}()
 	if c.onNotice != nil {
 		c.onNotice(n)
 	}

@@ -5,146 +5,138 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-	"math"
-	"net/http"
-	"net/url"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
-	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/share"
+	"github.com/agentstream/agentstream/internal/turn"
 )
 
-const (
-	// listLag is how far the list may lag the stream with order still kept.
-	listLag = 10 * time.Second
+// errLeft unwinds a loop whose caller has left it.
+var errLeft = errors.New("stream: the caller left the loop")
 
-	pageLimit = 1000
-	// tailLimit is the first page of a search from the newest event, which seldom goes far.
-	tailLimit = 50
-)
+// A loop is one range over a session's events: a log, and a reader that says which
+// of its events to yield and when to stop.
+type loop struct {
+	session *Session
+	opts    options
+	reader  *turn.Reader
+	yield   func(Event, error) bool
 
-// A reply is the answer to a GET.
-type reply struct {
-	began    time.Time // when the request left
-	events   []Event   // from a list, sorted by stamp; shared, so read only
-	next     string
-	unsorted bool   // the server lists in insertion order
-	status   string // from GET session
+	ctx   context.Context
+	log   follow.Log
+	state backfill.State // as of the last events that the log gave
+	left  bool
 }
 
-// get makes one GET within the read limit.
-func (s *Session) get(ctx context.Context, url string, parse func([]byte, *reply) error) (r reply, err error) {
-	if err := s.client.pacer.read(ctx); err != nil {
-		return r, err
-	}
-	r.began = time.Now()
-	body, err := s.client.exchange(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		s.client.pacer.observe(err)
-		return r, gone(err)
-	}
-	return r, parse(body, &r)
-}
-
-// fetch is get with a few retries. Longer outages are for the caller to sit out.
-func (s *Session) fetch(ctx context.Context, url string, parse func([]byte, *reply) error) (reply, error) {
-	const attempts, malformedAttempts = 3, 6
-	var retry retrier
+// read yields events until the reader's verdict ends the loop. It begins with
+// events that the log has already given.
+func (l *loop) read(events []backfill.Event) error {
 	for {
-		r, err := s.client.shared.coalesce(ctx, url, func() (reply, error) { return s.get(ctx, url, parse) })
-		if err == nil {
-			return r, nil
+		l.reader.Step(events, l.state, time.Now(), l.emit)
+		if l.left {
+			return errLeft
 		}
-		if cause := interrupted(ctx); cause != nil {
-			return r, cause
+		verdict := l.reader.Judge(l.state, time.Now(), l.recentlySent)
+		if verdict.Over {
+			return verdict.Err
 		}
-		if !retryable(err) {
-			return r, err
+		l.log.Ask(verdict.Need)
+
+		err := l.ctx.Err()
+		if err == nil && !verdict.Reopen {
+			events, l.state, err = l.log.Next(l.ctx, verdict.Wake)
 		}
-		delay := retry.delay(err)
-		if errors.Is(err, errMalformed) {
-			if retry.failures >= malformedAttempts {
-				return r, final{err}
-			}
-		} else if retry.failures >= attempts && statusOf(err) != http.StatusTooManyRequests {
-			return r, err
-		}
-		s.client.notify(ctx, Notice{Kind: Retrying, SessionID: s.id, Err: err, Delay: delay})
-		if err := sleep(ctx, delay); err != nil {
-			return r, err
+		if l.ctx.Err() == nil && (verdict.Reopen || errors.Is(err, share.ErrReopen)) {
+			events = nil
+			l.open(l.reader.Begin(time.Now()))
+		} else if err != nil {
+			return err
 		}
 	}
 }
 
-// status returns "idle", "running", "rescheduling" or "terminated".
-func (s *Session) status(ctx context.Context) (string, error) {
-	r, err := s.fetch(ctx, s.url("", nil), func(body []byte, r *reply) error {
-		r.status = scan.Value(body).Get("status").String()
-		if scan.Value(body).Get("archived_at").String() != "" {
-			r.status = "terminated"
-		}
-		if r.status == "" {
-			return transient{fmt.Errorf("%w: a session with no status", errMalformed)}
-		}
-		return nil
+// resume reads on from where the reader stands.
+func (l *loop) resume() error {
+	if verdict := l.reader.Judge(backfill.State{Behind: true}, time.Now(), nil); verdict.Over {
+		return verdict.Err
+	}
+	l.open(l.reader.Begin(time.Now()))
+	return l.read(nil)
+}
+
+func (l *loop) emit(e *backfill.Event) bool {
+	out := publicEvent(e)
+	out.after = l.reader.Position()
+	l.left = !l.yield(out, nil)
+	return !l.left && l.ctx.Err() == nil
+}
+
+func (l *loop) recentlySent(from time.Time) []turn.Sent {
+	return l.session.client.sent.since(l.session.id, from)
+}
+
+// open replaces the log with one that begins at start.
+func (l *loop) open(start turn.Start) {
+	if old := l.log; old != nil {
+		defer old.Close() // afterwards, so that a shared stream stays in use
+	}
+	s, c := l.session, l.session.client
+	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
+	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
+	l.state = backfill.State{Behind: true, Partial: true}
+	if c.hubs == nil || start.Whole {
+		cfg.Notify = s.notifier(l.ctx)
+		l.log = follow.New(l.ctx, cfg)
+		return
+	}
+	cfg.Notify = s.notifier(c.lifetime)
+	l.log = c.hubs.Open(l.ctx, share.Request{
+		Key: share.Key{Session: s.id, Previews: l.opts.previews}, Config: cfg, Lifetime: c.lifetime,
+		First: start.First, LeadIn: start.LeadIn, OwnClock: c.sent.has(s.id, start.First),
 	})
-	return r.status, err
 }
 
-// listFrom pages forwards from a stamp. Servers may return older events too.
-func (s *Session) listFrom(ctx context.Context, floor int64) iter.Seq2[reply, error] {
-	query := url.Values{}
-	if floor > 0 {
-		query.Set("created_at[gte]", time.UnixMicro(floor).UTC().Format(time.RFC3339Nano))
+// run gives a loop its context and its time limit, and runs body.
+func (l *loop) run(ctx context.Context, body func() error) (err error) {
+	ctx, stop := l.session.client.bind(ctx)
+	defer stop(nil)
+	if l.opts.timeLimit > 0 {
+		defer time.AfterFunc(l.opts.timeLimit, func() { stop(ErrTimeLimit) }).Stop()
 	}
-	return s.list(ctx, query, pageLimit)
-}
-
-// listBack pages backwards from the newest event. Each page is still oldest first.
-func (s *Session) listBack(ctx context.Context) iter.Seq2[reply, error] {
-	return s.list(ctx, url.Values{"order": {"desc"}}, tailLimit)
-}
-
-func (s *Session) list(ctx context.Context, query url.Values, limit int) iter.Seq2[reply, error] {
-	backwards := query.Has("order")
-	parse := func(body []byte, r *reply) (err error) {
-		r.events, r.next, err = parseEvents(body)
-		if backwards {
-			slices.Reverse(r.events)
+	defer func() {
+		if l.log != nil {
+			l.log.Close()
 		}
-		r.unsorted = sortByStamp(r.events)
+	}()
+	l.ctx = ctx
+	if err = cmp.Or(l.session.check(), ctx.Err()); err == nil {
+		err = body()
+	}
+	if err == nil || ctx.Err() == nil || errors.Is(err, errLeft) {
 		return err
 	}
-	return backfill.Pages(func(token string) (reply, string, error) {
-		if token != "" {
-			query.Set("page", token)
-			limit = min(2*limit, pageLimit)
-		}
-		for {
-			query.Set("limit", strconv.Itoa(limit))
-			r, err := s.fetch(ctx, s.url("/events", query), parse)
-			if !errors.Is(err, ErrTooLarge) || limit == 1 {
-				return r, r.next, err
-			}
-			// A smaller page may fit, or at least holds the events before the one that does not.
-			if limit = max(limit/8, 1); len(r.events) > 0 {
-				limit = min(limit, len(r.events))
-			}
-		}
-	})
+	switch cause := interrupted(ctx); {
+	case errors.Is(err, ErrUnknownOutcome):
+		return fmt.Errorf("%w: %w", ErrUnknownOutcome, cause)
+	case l.log != nil && l.log.Trouble() != nil:
+		return withTrouble(cause, l.log.Trouble())
+	case errors.Is(err, cause):
+		return err
+	default:
+		return cause
+	}
 }
 
-// sortByStamp puts queued inputs last, and keeps the order of equal stamps.
-func sortByStamp(events []Event) (changed bool) {
-	rank := func(e *Event) int64 { return cmp.Or(e.stamp, math.MaxInt64) }
-	for i := 1; i < len(events); i++ {
-		if rank(&events[i-1]) > rank(&events[i]) {
-			slices.SortStableFunc(events, func(a, b Event) int { return cmp.Compare(rank(&a), rank(&b)) })
-			return true
-		}
+// report yields the error that ended a loop, unless its caller left.
+func report(yield func(Event, error) bool, err error) {
+	if err != nil && !errors.Is(err, errLeft) {
+		yield(Event{}, err)
 	}
-	return false
+}
+
+func (s *Session) newReader(from turn.Position, o options) *turn.Reader {
+	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) { s.client.sent.settle(s.id, key, kind, stamp) }
+	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, Taken: taken})
 }

@@ -13,11 +13,11 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/wire"
 )
 
 const (
-	maxEventSize = 32 << 20
-	maxBodySize  = 2 * maxEventSize
+	maxBodySize  = 2 * wire.MaxEvent
 	maxErrorBody = 64 << 10
 
 	openTimeout   = 10 * time.Second // until a stream's headers
@@ -47,7 +47,7 @@ func (c *Client) newRequest(ctx context.Context, method, url string, body []byte
 func (c *Client) do(client *http.Client, req *http.Request) (*http.Response, error) {
 	resp, err := client.Do(req)
 	if err != nil {
-		return nil, transient{fmt.Errorf("stream: %w", err)}
+		return nil, fmt.Errorf("stream: %w", err)
 	}
 	if resp.StatusCode/100 == 2 {
 		return resp, nil
@@ -61,12 +61,26 @@ func (c *Client) do(client *http.Client, req *http.Request) (*http.Response, err
 	if api.Status/100 == 3 {
 		api.Message = "the server redirected the request; set the base URL to the final address"
 	}
-	api.retry, api.retryAfter = shouldRetry(resp), retryAfter(resp.Header)
+	// A spend cap is a 429 that no wait will lift.
+	spendCap := scan.Value(body).Get("error").Get("details").Get("error_code").String() == "enforced_spend_limit_reached"
+	api.retry, api.retryAfter = shouldRetry(resp) && !spendCap, retryAfter(resp.Header)
 	return nil, api
 }
 
+// A reply is a whole response with a 2xx status.
+type reply struct {
+	body []byte
+	date time.Time
+}
+
+// dateOf returns the server's time, or the zero time.
+func dateOf(resp *http.Response) time.Time {
+	date, _ := http.ParseTime(resp.Header.Get("Date"))
+	return date
+}
+
 // exchange makes one request and reads its whole response.
-func (c *Client) exchange(ctx context.Context, method, url string, body []byte) ([]byte, error) {
+func (c *Client) exchange(ctx context.Context, method, url string, body []byte) (r reply, err error) {
 	stall := readStall
 	if method == http.MethodPost {
 		stall = postStall
@@ -78,25 +92,25 @@ func (c *Client) exchange(ctx context.Context, method, url string, body []byte) 
 
 	req, err := c.newRequest(ctx, method, url, body)
 	if err != nil {
-		return nil, err
+		return r, err
 	}
 	resp, err := c.do(c.finite, req)
 	if err != nil {
-		return nil, err
+		return r, err
 	}
 	defer resp.Body.Close()
 	if resp.ContentLength > maxBodySize {
-		return nil, errBodyTooLong
+		return r, errBodyTooLong
 	}
-	reply := bytes.NewBuffer(make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead))
-	_, err = reply.ReadFrom(watchedReader{io.LimitReader(resp.Body, maxBodySize+1), watchdog, stall})
+	text := bytes.NewBuffer(make([]byte, 0, max(resp.ContentLength, 0)+bytes.MinRead))
+	_, err = text.ReadFrom(watchedReader{io.LimitReader(resp.Body, maxBodySize+1), watchdog, stall})
 	switch {
 	case err != nil:
-		return nil, transient{fmt.Errorf("stream: reading a response: %w", err)}
-	case reply.Len() > maxBodySize:
-		return nil, errBodyTooLong
+		return r, fmt.Errorf("stream: reading a response: %w", err)
+	case text.Len() > maxBodySize:
+		return r, errBodyTooLong
 	}
-	return reply.Bytes(), nil
+	return reply{text.Bytes(), dateOf(resp)}, nil
 }
 
 // A watchedReader winds a watchdog up again whenever it makes progress.

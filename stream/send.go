@@ -1,6 +1,7 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -8,90 +9,93 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/turn"
+	"github.com/agentstream/agentstream/internal/wire"
 )
 
-const (
-	// unreachableAfter is how long to keep trying a server that has never answered.
-	unreachableAfter = 5 * time.Second
-	// postPatience is how long a POST waits out 429s.
-	postPatience = time.Minute
-)
+// postPatience is how long a POST waits out 429s.
+const postPatience = time.Minute
 
 // Send sends inputs in one request, and returns them as accepted, with their ids.
 // It is safe to call from inside a loop and from other goroutines.
 //
 // It retries only where the request provably did not land: no connection, or a
 // 429. After an unclear failure the error is [ErrUnknownOutcome].
-func (s *Session) Send(ctx context.Context, inputs ...Input) ([]Event, error) {
-	body, err := Inputs(inputs...).encode()
-	if err != nil {
-		return nil, err
+func (s *Session) Send(ctx context.Context, inputs ...Input) (events []Event, err error) {
+	accepted, err := s.send(ctx, Inputs(inputs...))
+	for i := range accepted {
+		events = append(events, publicEvent(&accepted[i]))
 	}
-	if err := s.check(); err != nil {
-		return nil, err
-	}
-	var sent []sentInput
-	book := s.client.sent.begin(s.id)
-	defer func() { s.client.sent.end(book, sent...) }()
+	return events, err
+}
 
+func (s *Session) send(ctx context.Context, input Input) ([]backfill.Event, error) {
+	body, err := input.encode()
+	if err = cmp.Or(err, s.check()); err != nil {
+		return nil, err
+	}
 	accepted, err := s.postEvents(ctx, body)
 	if errors.Is(err, ErrUnknownOutcome) {
-		sent = append(sent, sentInput{kind: kindPrompt, unsure: true})
+		s.client.sent.record(s.id, sentInput{Sent: turn.Sent{Kind: backfill.Prompt, Unsure: true}})
 	}
 	for i := range accepted {
-		sent = append(sent, sentInputOf(&accepted[i]))
+		s.client.sent.record(s.id, sentInputOf(&accepted[i]))
 	}
 	return accepted, err
 }
 
-func (s *Session) postEvents(ctx context.Context, body []byte) ([]Event, error) {
+func (s *Session) postEvents(ctx context.Context, body []byte) ([]backfill.Event, error) {
 	reply, err := s.client.post(ctx, s.id, s.url("/events", nil), body)
 	if err != nil {
 		return nil, gone(err)
 	}
-	accepted, _, err := parseEvents(reply)
+	accepted, _, err := wire.Page(reply)
 	if err == nil && len(accepted) == 0 {
 		err = errors.New("the reply names no event")
 	}
 	if err != nil {
-		return nil, final{fmt.Errorf("%w: %w", ErrUnknownOutcome, err)}
+		return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 	}
 	return accepted, nil
 }
 
 // post makes a request that must not take effect twice.
 func (c *Client) post(ctx context.Context, sessionID, url string, body []byte) ([]byte, error) {
-	if len(body) > maxEventSize {
-		return nil, fmt.Errorf("%w: the request is over %d MiB", ErrTooLarge, maxEventSize>>20)
+	if len(body) > wire.MaxEvent {
+		return nil, fmt.Errorf("%w: the request is over %d MiB", ErrTooLarge, wire.MaxEvent>>20)
 	}
-	retry := retrier{failures: 1}
-	began := time.Now()
-	for {
-		if err := errors.Join(interrupted(ctx), interrupted(c.lifetime)); err != nil {
-			return nil, err
+	backoff, began := pace.Backoff{Failures: 1}, time.Now()
+	for last := error(nil); ; {
+		if err := cmp.Or(interrupted(ctx), interrupted(c.lifetime)); err != nil {
+			return nil, withTrouble(err, last)
 		}
 		reply, err := c.exchange(ctx, http.MethodPost, url, body)
-		var patience time.Duration
-		switch status := statusOf(err); {
+		var patience, asked time.Duration
+		switch api, answered := errors.AsType[*APIError](err); {
 		case err == nil:
-			return reply, nil
-		case status == http.StatusTooManyRequests && retryable(err):
-			patience = postPatience
+			c.answered.Store(true)
+			return reply.body, nil
+		case answered && api.Status == http.StatusTooManyRequests && api.retry:
+			patience, asked = postPatience, api.retryAfter
 		case neverConnected(err):
-			patience = unreachableAfter
+			patience = follow.UnreachableAfter
 			fallthrough
-		case misconfigured(err):
+		case misdirected(err):
 			err = fmt.Errorf("%w: %w", ErrUnreachable, err)
-		case status != 0 && status < 500 && status != http.StatusRequestTimeout:
+		case answered && api.Status < 500 && api.Status != http.StatusRequestTimeout:
 		default:
-			return nil, final{fmt.Errorf("%w: %w", ErrUnknownOutcome, err)}
+			return nil, fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 		}
-		delay := retry.delay(err)
-		if time.Since(began)+delay > patience {
-			return nil, final{err}
+		delay := backoff.Fail(asked)
+		if last = err; time.Since(began)+delay > patience {
+			return nil, err
 		}
 		c.notify(ctx, Notice{Kind: Retrying, SessionID: sessionID, Err: err, Delay: delay})
-		_ = sleep(ctx, delay) // the next round reports an interruption
+		_ = pace.Sleep(ctx, delay) // the next round reports an interruption
 	}
 }
 
@@ -100,7 +104,7 @@ func neverConnected(err error) bool {
 	return ok && (op.Op == "dial" || op.Op == "proxyconnect") || isA[*net.DNSError](err)
 }
 
-// misconfigured reports whether err shows that the address is not the API's.
-func misconfigured(err error) bool {
+// misdirected reports whether err shows that the address is not the API's.
+func misdirected(err error) bool {
 	return isA[*tls.CertificateVerificationError](err) || errors.Is(err, http.ErrSchemeMismatch) || errors.Is(err, errNotSSE)
 }

@@ -11,7 +11,9 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/turn"
 )
 
 // A Session is a handle on one Managed Agents session. It holds no state of its
@@ -31,7 +33,7 @@ func (s *Session) ID() string { return s.id }
 // Events yields the session's history and then its live events, until the
 // session terminates or rests: its newest status is an idle that closes a turn,
 // and no input is known to wait. An idle with requires_action does not close a
-// turn, nor does end_turn while a workflow run is open.
+// turn, nor does end_turn while a workflow run is open or a subagent is running.
 //
 // What this Client has sent is known at once. What another process sent in the
 // last 10 seconds may not be: use its cursor, or [Follow].
@@ -40,13 +42,12 @@ func (s *Session) ID() string { return s.id }
 func (s *Session) Events(ctx context.Context, opts ...Option) iter.Seq2[Event, error] {
 	o := applyOptions(opts)
 	return func(yield func(Event, error) bool) {
-		from, err := o.after.position(s.id)
+		from, err := turn.Open(string(o.after), s.id)
 		if err == nil {
-			err = newLoop(s, o, from, yield).run(ctx)
+			l := &loop{session: s, opts: o, reader: s.newReader(from, o), yield: yield}
+			err = l.run(ctx, l.resume)
 		}
-		if err != nil {
-			yield(Event{}, err)
-		}
+		report(yield, err)
 	}
 }
 
@@ -132,7 +133,7 @@ func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Sess
 		return nil, fmt.Errorf("%w: the reply has no session id", ErrUnknownOutcome)
 	}
 	if len(params.Input.events) > 0 {
-		c.sent.record(s.id, sentInput{kind: kindPrompt})
+		c.sent.record(s.id, sentInput{Sent: turn.Sent{Kind: backfill.Prompt}})
 	}
 	return s, nil
 }

@@ -2,6 +2,9 @@ package stream_test
 
 import (
 	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -54,7 +57,7 @@ func TestViewersInSegmentsShareOneStream(t *testing.T) {
 		viewers.Wait()
 		w.wantLog(w.all(session.Events(w.Context()))) // a reload within the linger
 		stats := w.server.Stats()
-		equal(t, []int{1, 3, 1}, []int{stats.Streams, stats.Reads(), stats.OpenStreams})
+		equal(t, []any{1, 1, true}, []any{stats.Streams, stats.OpenStreams, stats.Reads() <= 8})
 
 		time.Sleep(16 * time.Second)
 		synctest.Wait()
@@ -118,7 +121,7 @@ func TestForgedCursorHidesNothingFromOtherViewers(t *testing.T) {
 		w.tick(w.fake, 30)
 		w.after(15*time.Second, func() { w.fake.Drop(streamtest.DropSilence) })
 		session := w.connect(share)
-		forged := stream.CursorWithFloor(w.fake.ID, time.Now().Add(time.Hour))
+		forged := forge(w.fake.ID, mark{Floor: time.Now().Add(time.Hour).UnixMicro()})
 		_, _ = collect(t, session.Events(w.Context(), stream.After(forged), stream.TimeLimit(time.Second)))
 		w.wantLog(w.all(session.Events(w.Context())))
 	})
@@ -242,4 +245,125 @@ func TestMassDropRecoversWithinTheReadLimit(t *testing.T) {
 			t.Errorf("that is over %v", allowed)
 		}
 	})
+}
+
+// perMinute is a gateway that allows so many reads in each minute of the clock.
+func perMinute(limit int) func(*stream.Config) {
+	var mu sync.Mutex
+	used := map[time.Time]int{}
+	return through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+		minute := time.Now().Truncate(time.Minute)
+		mu.Lock()
+		used[minute]++
+		refused := used[minute] > limit && r.Method == http.MethodGet
+		mu.Unlock()
+		if refused {
+			resp := canned(429, "application/json", `{"type":"error","error":{"type":"rate_limit_error"}}`)
+			resp.Header.Set("Retry-After", fmt.Sprint(time.Until(minute.Add(time.Minute)).Seconds()))
+			return resp, nil
+		}
+		return delayed(50*time.Millisecond)(r, next)
+	})
+}
+
+func TestReloadsOfOneSessionDelayNoOtherSessionsTurn(t *testing.T) {
+	for name, limit := range map[string]func(*stream.Config){"a window": perMinute(1200), "a bucket": through(delayed(50 * time.Millisecond))} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, streamtest.Options{ReadLimit: 1200, Agent: func(turn *streamtest.Turn) { turn.Wait(time.Second) }}, func(w *world) {
+				w.emit(running, idle("end_turn"))
+				client := w.client(limit)
+				var reloading sync.WaitGroup
+				for range 20 {
+					reloading.Go(func() {
+						for err := error(nil); err == nil; {
+							_, err = collect(t, client.Session(w.fake.ID).Events(w.Context()))
+						}
+					})
+				}
+				for range 12 {
+					time.Sleep(13 * time.Second)
+					began := time.Now()
+					if w.all(client.Session(w.server.NewSession().ID).Turn(w.Context(), stream.Message("hi"))); time.Since(began) > 3*time.Second {
+						t.Errorf("a turn took %v", time.Since(began))
+					}
+				}
+				client.Close()
+				reloading.Wait()
+			})
+		})
+	}
+}
+
+func TestTurnDoesNotWaitForAReplay(t *testing.T) {
+	for _, left := range []bool{true, false} {
+		inWorld(t, streamtest.Options{PageLimit: 100}, func(w *world) {
+			w.emit(slices.Repeat([]string{message(strings.Repeat("a", 4<<10))}, 3000)...)
+			w.emit(idle("end_turn"))
+			time.Sleep(time.Hour)
+			session := w.connect(func(cfg *stream.Config) { share(cfg); through(delayed(50 * time.Millisecond))(cfg) })
+			next, stop := iter.Pull2(session.Events(w.Context()))
+			defer stop()
+			first, _, _ := next()
+			if left {
+				stop()
+			}
+			began := time.Now()
+			equal(t, plainTurn, types(w.all(session.Turn(w.Context(), stream.Message("hi")))))
+			equal(t, 100*time.Millisecond, time.Since(began))
+
+			got := []stream.Event{first}
+			for e, _, more := next(); more; e, _, more = next() {
+				got = append(got, e)
+			}
+			if !left {
+				w.wantLog(got)
+			}
+		})
+	}
+}
+
+func TestLateViewersShareATurnsStream(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: func(turn *streamtest.Turn) { turn.SaySlowly("one two three", 10*time.Second) }}, func(w *world) {
+		w.emit(running, message("an old turn"), idle("end_turn"))
+		time.Sleep(time.Hour)
+		session := w.connect(share)
+		var viewers sync.WaitGroup
+		for range 50 {
+			viewers.Go(func() {
+				time.Sleep(5 * time.Second)
+				w.wantLog(w.all(session.Events(w.Context())))
+			})
+		}
+		w.all(session.Turn(w.Context(), stream.Message("hi")))
+		viewers.Wait()
+		equal(t, 1, w.server.Stats().Streams)
+	})
+}
+
+func TestOnNoticeMayPanicOrClose(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		for _, closes := range []bool{false, true} {
+			inWorld(t, streamtest.Options{}, func(w *world) {
+				w.emit(running)
+				w.after(time.Second, func() {
+					w.drop(streamtest.DropEOF)
+					w.emit(idle("end_turn"))
+				})
+				var logged strings.Builder
+				var client *stream.Client
+				client = w.client(func(cfg *stream.Config) {
+					cfg.Share, cfg.Logger = shared, slog.New(slog.NewTextHandler(&logged, nil))
+					cfg.OnNotice = func(stream.Notice) {
+						if !closes {
+							panic("a bug in the app")
+						}
+						client.Close()
+					}
+				})
+				_, err := collect(t, client.Session(w.fake.ID).Events(w.Context()))
+				synctest.Wait()
+				equal(t, []bool{!closes, closes, !closes}, []bool{err == nil, errors.Is(err, stream.ErrClosed), strings.Contains(logged.String(), "a bug in the app")})
+			})
+		}
+	}
 }

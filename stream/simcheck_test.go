@@ -11,28 +11,84 @@ import (
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
 
-// check holds what a reader got against the package's promises.
-func (r *reader) check() {
-	problem := r.problem()
-	if problem == "" {
-		return
-	}
-	var log []string
-	for _, e := range r.session.Log() {
-		log = append(log, fmt.Sprintf("%s %s %s late=%v", e.ProcessedAt.Format("04:05.000000"), e.Type, e.ID, e.Late))
-	}
-	r.t.Errorf("seed %d (%s, share %v): %s\noptions: %+v\nreader:\n  %s\nlog:\n  %s", r.seed, r.mode, r.share, problem,
-		r.opts, strings.Join(r.trace, "\n  "), strings.Join(log, "\n  "))
+func (s *sim) fail(who, problem string) {
+	s.t.Errorf("seed %d (%s): %s", s.seed, who, problem)
 }
 
-func isInput(typ string) bool { return strings.HasPrefix(typ, "user.") }
+func (s *sim) checkNotice(n stream.Notice) {
+	if n.Kind == stream.Dropped && !s.broken.Load() && !s.mayMistakeDrop() {
+		s.fail("notice", fmt.Sprintf("dropped with no drop: %v\nweather: %+v\noptions: %+v", n.Err, s.weather, s.opts))
+	}
+}
+
+// checkBytesListed makes sure that the old history is listed a few times for each
+// reader that wants it, and not for each drop.
+func (s *sim) checkBytesListed(readers []*reader) {
+	old, recent, wholeReads := 0, 0, 0
+	for i, e := range s.session.Log() {
+		if len(e.Raw) > 1000 && i < s.truth.historyTo {
+			old += len(e.Raw)
+		} else {
+			recent += len(e.Raw) + 1
+		}
+	}
+	for _, r := range readers {
+		if wholeReads += 2 + r.resumes; r.isTurn() { // its floor may have to be found from the newest page
+			wholeReads++
+		}
+	}
+	stats := s.server.Stats()
+	if allowed := wholeReads*old + stats.Lists*(recent+2000); !s.opts.IgnoreTimeFilter && stats.ListBytes > allowed {
+		s.fail("bytes", fmt.Sprintf("listed too much: %d bytes in %d lists, with %d allowed", stats.ListBytes, stats.Lists, allowed))
+	}
+}
+
+// A verdict holds what one reader got against the package's promises.
+type verdict struct {
+	*reader
+	log   []streamtest.Event
+	place map[string]int // in log, by name
+	// The reader must have log[from:to], and may have log[mayFrom:mayTo].
+	mayFrom, from, to, mayTo int
+	stored                   []received // without previews, or the termination that stands for an archive
+	terminated               bool
+}
+
+func (r *reader) check() {
+	v := &verdict{reader: r, log: r.session.Log(), place: map[string]int{}}
+	for i, e := range v.log {
+		v.place[name(e.ID, e.Type, e.ProcessedAt)] = i
+	}
+	for _, e := range r.got {
+		_, logged := v.place[name(e.ID, e.Type, e.ProcessedAt)]
+		v.terminated = e.Type == "session.status_terminated"
+		if _, preview := e.Preview(); !preview && (logged || !v.terminated) {
+			v.stored = append(v.stored, e)
+		}
+	}
+	for _, check := range []func() string{v.ending, v.previews, v.sequence, v.losses, v.waits, v.windows} {
+		problem := check()
+		if problem == "" {
+			if r.err != nil {
+				return
+			}
+			continue
+		}
+		var log []string
+		for i, e := range v.log[r.truth.historyTo:] {
+			c := r.truth.commits[r.truth.historyTo+i]
+			log = append(log, fmt.Sprint(c.at.UTC().Format("04:05.000 "), e.Type, " ", e.ID, " ", e.ProcessedAt.Format("04:05.000000 "), c.misstamp))
+		}
+		r.fail(r.mode, fmt.Sprintf("%s\nweather: %+v\noptions: %+v\nreader:\n  %s\nlog:\n  %s", problem, r.weather, r.opts,
+			strings.Join(r.trace, "\n  "), strings.Join(log, "\n  ")))
+		return
+	}
+}
+
+func isInput(typ string) bool { return strings.HasPrefix(typ, "user.") || typ == "system.message" }
 
 func isMain(e streamtest.Event) bool {
 	return e.Type == "user.message" && strings.Contains(string(e.Raw), `"main"`)
-}
-
-func closes(e streamtest.Event) bool {
-	return e.Type == "session.status_terminated" || e.Type == "session.status_idle" && !strings.Contains(string(e.Raw), "requires_action")
 }
 
 // name identifies an event across its copies. A session of the simulation has one interrupt at most.
@@ -46,147 +102,137 @@ func name(id, typ string, at time.Time) string {
 	return typ + at.String()
 }
 
-func (r *reader) problem() string {
-	log := r.session.Log()
-	main := slices.IndexFunc(log, isMain)
-	if main >= 0 && slices.ContainsFunc(log[main+1:], isMain) {
+func (v *verdict) closes(e streamtest.Event) bool {
+	_, paused := v.truth.paused[e.ID]
+	return e.Type == "session.status_terminated" || e.Type == "session.status_idle" && !paused && !strings.Contains(string(e.Raw), "requires_action")
+}
+
+func (v *verdict) has(i int) bool {
+	return slices.ContainsFunc(v.stored, func(e received) bool { return v.index(e) == i })
+}
+
+func (v *verdict) index(e received) int {
+	if i, ok := v.place[name(e.ID, e.Type, e.ProcessedAt)]; ok {
+		return i
+	}
+	return -1
+}
+
+// ending checks that the loop ended where it should, and works out what it had to yield.
+func (v *verdict) ending() string {
+	if main := slices.IndexFunc(v.log, isMain); main >= 0 && slices.ContainsFunc(v.log[main+1:], isMain) {
 		return "the input was sent twice"
 	}
-	if r.err != nil {
-		return r.wrongError(main)
-	}
-	if problem := previewProblem(r.got); problem != "" {
-		return problem
-	}
-	got := slices.DeleteFunc(slices.Clone(r.got), func(e stream.Event) bool { _, preview := e.Preview(); return preview })
-	archived := false
-	if n := len(got) - 1; n >= 0 && got[n].Type == "session.status_terminated" {
-		if archived = !slices.ContainsFunc(log, func(e streamtest.Event) bool { return e.ID == got[n].ID && e.Type == got[n].Type }); archived {
-			got = got[:n]
-		}
-	}
-
-	// The reader must have log[from:to], and may have log[mayFrom:].
-	mayFrom, from, to := 0, 0, len(log)
+	v.to, v.mayTo = len(v.log), len(v.log)
 	switch {
-	case r.mode == "turn" && main < 0:
-		if !archived && !slices.ContainsFunc(log, func(e streamtest.Event) bool { return e.Type == "session.status_terminated" }) {
-			return "success, though the input was never processed"
-		}
+	case v.err != nil:
+		return v.wrongError()
+	case v.isTurn():
+		return v.turnEnding()
+	case v.terminated:
 		return ""
-	case r.mode == "turn":
-		mayFrom, from = turnStart(log, main)
-		if end := slices.IndexFunc(log[main:], closes); end >= 0 {
-			to = main + end + 1
-		} else if !archived {
-			return "success before the turn's end"
-		}
-		if got[0].ID != log[main].ID {
-			return "the turn does not begin with its input"
-		}
-	case r.mode == "events":
-		if rest := r.restingPoint(got, main); rest >= 0 {
-			to = rest
-		} else if !archived {
-			return "success, though the session did not rest"
+	case v.mode == "follow":
+		return "ended early: the session had not terminated"
+	}
+	v.to = 0
+	for i, e := range v.log[:v.atEnd] {
+		if v.closes(e) && v.has(i) {
+			v.to = i + 1
 		}
 	}
-	return r.compare(got, log, mayFrom, from, to)
-}
-
-func (r *reader) wrongError(main int) string {
-	switch {
-	case r.mode != "turn":
-	case errors.Is(r.err, stream.ErrUnknownOutcome) && len(r.got) == 0:
-		return ""
-	case main < 0 && (errors.Is(r.err, stream.ErrNotProcessed) || len(r.got) == 0 && statusOf(r.err) != 0):
-		return ""
-	}
-	return "unexpected error: " + r.err.Error()
-}
-
-// turnStart returns where the turn that took log[input] began, and where that input's part of it does.
-func turnStart(log []streamtest.Event, input int) (turn, part int) {
-	for turn = input; turn > 0 && !closes(log[turn-1]); {
-		turn--
-	}
-	if input >= 2 && log[input-2].Type == "session.status_running" {
-		return turn, input - 2
-	}
-	return turn, input
-}
-
-// restingPoint returns how much of the log Events had to yield, or -1 if it ended too soon.
-func (r *reader) restingPoint(got []stream.Event, main int) int {
-	to := 0
-	for i, e := range r.atEnd {
-		if closes(e) && slices.ContainsFunc(got, func(g stream.Event) bool { return g.ID == e.ID }) {
-			to = i + 1
-		}
-	}
-	if main >= to {
-		return -1
-	}
-	for _, e := range got {
-		if slices.ContainsFunc(r.atEnd[to:], func(l streamtest.Event) bool { return l.ID == e.ID && l.Type == "session.status_running" }) {
-			return -1
-		}
-	}
-	return to
-}
-
-func (r *reader) compare(got []stream.Event, log []streamtest.Event, mayFrom, from, to int) string {
-	place := map[string]int{}
-	for i, e := range log {
-		place[name(e.ID, e.Type, e.ProcessedAt)] = i
-	}
-	// In the list, an event stamped before its turn can look just like one of the turn before.
-	ambiguous := func(e streamtest.Event) bool {
-		return r.mode == "turn" && e.ProcessedAt.Before(log[from].ProcessedAt) &&
-			(log[from].Type != "session.status_running" || mayFrom > 0 && e.ProcessedAt.Before(log[mayFrom-1].ProcessedAt))
-	}
-	// A cursor is sure to match across one late event, not several. Nor is it where a
-	// filter compares insertion times, or where inputs are streamed with no stamp.
-	late := len(slices.DeleteFunc(slices.Clone(log), func(e streamtest.Event) bool { return !e.Late }))
-	mayReplay := r.resumes > 0 && (late > 1 && (len(log) > 24 || slices.ContainsFunc(log[from:], ambiguous)) ||
-		r.opts.InsertionOrder || r.opts.Echo == streamtest.EchoUnstamped)
-	// On these servers a queued message can leave no trace: see docs/upstream.md.
-	traceless := r.opts.Echo == streamtest.EchoUnstamped && r.opts.FilterHidesQueue || r.opts.InsertionOrder
-	seen, last := map[int]bool{}, -1
-	for n, e := range got {
-		i, ok := place[name(e.ID, e.Type, e.ProcessedAt)]
-		switch {
-		case !ok && e.ProcessedAt.IsZero() && isInput(e.Type): // queued, and never processed
-			continue
-		case !ok:
-			return "yielded an event that is not in the log: " + string(e.Raw)
-		case seen[i] && mayReplay:
-			continue
-		case seen[i]:
-			return "yielded twice: " + string(e.Raw)
-		case r.mode == "turn" && (i < mayFrom || i >= to) && !log[i].Late && (i < mayFrom || !isInput(e.Type)):
-			return "yielded an event of another turn: " + string(e.Raw)
-		}
-		seen[i] = true
-		if log[i].Late || isInput(e.Type) && (r.opts.Echo != streamtest.EchoStamped || r.opts.InsertionOrder || r.mode == "turn" && n == 0) {
-			continue
-		}
-		if i < last {
-			return "out of order: " + string(e.Raw)
-		}
-		last = i
-	}
-	for i := from; i < to; i++ {
-		if !seen[i] && !ambiguous(log[i]) && (!traceless || log[i].Type != "user.message") {
-			return "lost: " + string(log[i].Raw)
-		}
+	began := slices.ContainsFunc(v.stored, func(e received) bool { return e.Type == "session.status_running" && v.index(e) >= v.to })
+	if main := v.takenUp(); began || main >= v.to && main < v.atEnd && !v.mayMissTurn() {
+		return "ended early: the session did not rest"
 	}
 	return ""
 }
 
-func previewProblem(got []stream.Event) string {
+// takenUp returns where in the log the reader's input took effect, or -1.
+func (v *verdict) takenUp() int {
+	switch {
+	case v.mode == "turn of an interrupt", v.mode == "turn of an answer":
+		if len(v.stored) < v.accepted {
+			return -1
+		}
+		return v.index(v.stored[v.accepted-1])
+	case v.opts.StampAfterTurn:
+		return v.truth.main - 1
+	}
+	return slices.IndexFunc(v.log, isMain)
+}
+
+func (v *verdict) turnEnding() string {
+	input := v.takenUp()
+	if input < 0 {
+		if v.from, v.to = 0, 0; !v.terminated && !v.mayTakeAnothersTurn(len(v.log)) {
+			return "ended early: the input was never taken up"
+		}
+		return ""
+	}
+	if v.mayTakeAnothersTurn(input) {
+		v.from, v.to = 0, 0
+		return ""
+	}
+	for v.mayFrom = input; v.mayFrom > 0 && !v.closes(v.log[v.mayFrom-1]); {
+		v.mayFrom--
+	}
+	start := slices.IndexFunc(v.log[v.mayFrom:input+1], func(e streamtest.Event) bool { return e.Type == "session.status_running" })
+	v.from = input
+	if start >= 0 && !slices.ContainsFunc(v.log[v.mayFrom+start+1:input], func(e streamtest.Event) bool {
+		return !isInput(e.Type) && e.Type != "session.thread_status_running"
+	}) && v.mode != "turn of an interrupt" && v.truth.commits[v.mayFrom+start].at.Equal(v.truth.commits[input].at) {
+		v.from = v.mayFrom + start
+	}
+	if v.mode == "turn of an interrupt" {
+		v.mayFrom = 0 // it follows whichever turn ran when the stream opened
+		if start < 0 {
+			v.to = v.from // there was nothing to interrupt
+			return ""
+		}
+	}
+	end := slices.IndexFunc(v.log[input:], v.closes)
+	if end < 0 && !v.terminated {
+		return "ended early: before the turn's end"
+	}
+	if end >= 0 {
+		v.to, v.mayTo = input+end+1, input+end+1
+	}
+	// A job that began before the reader joined is not its turn's.
+	last := v.stored[len(v.stored)-1]
+	if began, paused := v.truth.paused[last.ID]; paused && began < v.from {
+		v.to = v.index(last) + 1
+	}
+	if !v.terminated && last.Type != "session.status_idle" && v.has(v.to-1) && !v.misstamped(v.index(last)) {
+		return "out of order: the idle is not last"
+	}
+	return ""
+}
+
+func (v *verdict) wrongError() string {
+	switch {
+	case errors.Is(v.err, stream.ErrDeleted) && v.truth.deleted:
+	case !v.isTurn():
+		return "unexpected error: " + v.err.Error()
+	case errors.Is(v.err, stream.ErrUnknownOutcome) && len(v.got) == 0:
+	case len(v.got) == 0 && (statusOf(v.err) != 0 || errors.Is(v.err, stream.ErrNotProcessed)):
+	case errors.Is(v.err, stream.ErrNotProcessed) && v.answeredNothing():
+	case errors.Is(v.err, stream.ErrNotProcessed) && v.mayGiveUp():
+	case errors.Is(v.err, stream.ErrTimeLimit) && v.mayMissCall():
+	default:
+		return "unexpected error: " + v.err.Error()
+	}
+	return ""
+}
+
+// answeredNothing reports whether the reader's input led to no work.
+func (v *verdict) answeredNothing() bool {
+	input := v.takenUp()
+	return input < 0 || input >= v.atEnd || v.mode == "turn of an answer" && v.closes(v.log[input-v.accepted])
+}
+
+func (v *verdict) previews() string {
 	final, text := map[string]bool{}, map[string]string{}
-	for _, e := range got {
+	for _, e := range v.got {
 		preview, ok := e.Preview()
 		switch {
 		case !ok:
@@ -202,4 +248,114 @@ func previewProblem(got []stream.Event) string {
 		}
 	}
 	return ""
+}
+
+// sequence checks for strangers, repeats and disorder, across resumes too.
+func (v *verdict) sequence() string {
+	seen, last := map[string]received{}, -1
+	for n, e := range v.stored {
+		i, id := v.index(e), name(e.ID, e.Type, e.ProcessedAt)
+		first, repeated := seen[id]
+		seen[id] = e
+		switch {
+		case repeated && (first.resumes == e.resumes || !v.mayRepeat(e)):
+			return "yielded twice: " + string(e.Raw)
+		case repeated, n < v.accepted, i < 0 && e.ProcessedAt.IsZero() && isInput(e.Type):
+		case i < 0:
+			return "yielded an event that is not in the log: " + string(e.Raw)
+		case (i < v.mayFrom || i >= v.mayTo) && !v.mayStray(i):
+			return "yielded an event of another turn: " + string(e.Raw)
+		case v.mayMove(i):
+		case i < last:
+			return "out of order: " + string(e.Raw)
+		default:
+			last = i
+		}
+	}
+	return ""
+}
+
+func (v *verdict) losses() string {
+	for i := v.from; i < v.to; i++ {
+		if !v.has(i) && !v.mayLose(i) {
+			return "lost: " + string(v.log[i].Raw)
+		}
+	}
+	return ""
+}
+
+// waits checks how long each event took, and the end, where nothing but drops stood in the way.
+func (v *verdict) waits() string {
+	o := &v.opts
+	if v.Faults > 0 || v.Proxy != "" || v.silenced.Load() || v.slow || o.ReadLimit > 0 || o.PageLimit > 0 || o.EmptyPages || o.ListLag > 10*time.Second {
+		return ""
+	}
+	// A resume may need a request to find its floor, and a shared stream's viewer waits for the hub.
+	limit := 2*(o.ListLag+v.RoundTrip) + 250*time.Millisecond + 5*v.RoundTrip
+	if o.Echo == streamtest.EchoUnstamped {
+		limit += 2 * time.Second // before it asks the list for an input's stamp
+	}
+	for n, e := range v.stored {
+		i := v.index(e)
+		if slices.ContainsFunc(v.stored[:n], func(before received) bool { return v.index(before) == i }) {
+			return "" // it has waited for a cursor that the list could not match
+		}
+		if n < v.accepted || i < 0 || v.mayWait(i) {
+			continue
+		}
+		if took := e.at.Sub(v.since(e.at, e.ready, v.truth.commits[i].at)); took > limit {
+			return fmt.Sprintf("slow: %v, with %v allowed, for %s", took, limit, e.Raw)
+		}
+	}
+	limit += 2*o.StatusLag + time.Second
+	if v.mode == "events" && o.StatusLag > 0 || v.mode == "turn of an interrupt" {
+		limit += 11 * time.Second // to be sure that the list has no more
+	}
+	if took := v.ended.Sub(v.since(v.ended, v.ready)); took > limit && !v.mayLinger() {
+		return fmt.Sprintf("slow: %v, with %v allowed, to end", took, limit)
+	}
+	return ""
+}
+
+// since returns the latest of some times and of the stream opens before now.
+func (v *verdict) since(now time.Time, times ...time.Time) time.Time {
+	for _, at := range v.truth.opens {
+		if !at.After(now) {
+			times = append(times, at)
+		}
+	}
+	return slices.MaxFunc(times, time.Time.Compare)
+}
+
+// windows checks that a cursor stands for a window that slides: it has few events that are far behind its newest.
+func (v *verdict) windows() string {
+	reach := 30*time.Second + 20*time.Second // the overlap, and a stamp that runs backwards
+	if v.opts.PageLimit > 0 {
+		reach += 3 * time.Minute
+	}
+	if v.Faults > 0 || v.Proxy != "" || v.opts.ReadLimit > 0 || v.slow {
+		return "" // a gap can stay unproven for long, and the floor waits for proof
+	}
+	for n, e := range v.stored {
+		m, old := markOf(e.Cursor()), 0
+		for _, before := range v.stored[:n] {
+			if stamp := before.ProcessedAt; !isInput(before.Type) && stamp.UnixMicro() >= m.Floor && e.ProcessedAt.Sub(stamp) > reach+2*v.opts.ListLag {
+				old++
+			}
+		}
+		// The floor trails by an event, and the first events after a silence may flow on before their proof.
+		since := e.ProcessedAt.Sub(v.stored[max(n-4, 0)].ProcessedAt)
+		if old > 0 && n >= 4 && since < 15*time.Second && since > 2*(v.opts.ListLag+v.RoundTrip)+2*time.Second && v.honest(n-4, n) {
+			return fmt.Sprintf("the window does not slide: it has %d old events at %s", old, e.Raw)
+		}
+	}
+	return ""
+}
+
+// honest reports whether stored[from:to+1] are work with true stamps, yielded for the first time.
+func (v *verdict) honest(from, to int) bool {
+	return !slices.ContainsFunc(v.stored[from:to+1], func(e received) bool {
+		i := v.index(e)
+		return i < 0 || isInput(e.Type) || v.misstamped(i) || e.Cursor() == v.stored[from].Cursor() && e.ID != v.stored[from].ID
+	})
 }

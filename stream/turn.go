@@ -3,13 +3,18 @@ package stream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"sync"
 	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/share"
+	"github.com/agentstream/agentstream/internal/turn"
 )
 
 // Turn opens the stream, sends input, and yields the input as accepted and then
-// its turn, up to the first closing idle after the input was processed. It never
+// its turn, up to the first closing idle after the input was taken up. It never
 // yields an earlier turn. An input sent in mid-turn joins that turn from there on.
 //
 // Nothing is sent until the result is ranged over, and nothing is sent twice:
@@ -21,27 +26,23 @@ import (
 //
 // Leaving the loop does not interrupt the agent.
 func (s *Session) Turn(ctx context.Context, input Input, opts ...Option) iter.Seq2[Event, error] {
-	t := &turn{session: s, opts: applyOptions(opts), input: input}
-	return func(yield func(Event, error) bool) {
-		if err := t.run(ctx, yield); err != nil {
-			yield(Event{}, err)
-		}
-	}
+	t := &turnCall{session: s, opts: applyOptions(opts), input: input}
+	return func(yield func(Event, error) bool) { report(yield, t.run(ctx, yield)) }
 }
 
-// A turn is what the ranges over one call of Turn have in common.
-type turn struct {
+// A turnCall is what the ranges over one call of Turn have in common.
+type turnCall struct {
 	session *Session
 	opts    options
 	input   Input
 
 	ranging sync.Mutex
-	last    position // after the last event yielded
-	unknown error    // set if the input may have been sent, with no event to show for it
+	reader  *turn.Reader // set once the input has been accepted
+	unknown error        // set if the input may have been sent, with no event to show for it
 	over    bool
 }
 
-func (t *turn) run(ctx context.Context, yield func(Event, error) bool) error {
+func (t *turnCall) run(ctx context.Context, yield func(Event, error) bool) error {
 	if !t.ranging.TryLock() {
 		return errors.New("stream: a Turn is being ranged over twice at once")
 	}
@@ -52,76 +53,61 @@ func (t *turn) run(ctx context.Context, yield func(Event, error) bool) error {
 	if t.over || t.unknown != nil {
 		return t.unknown
 	}
-	sent := t.last.session != 0
-	if sent && !t.last.progress.is(inTurn) && !t.opts.follow {
-		return nil
-	}
-	from, left := t.last, false
-	from.session = sessionSeed(t.session.id)
-	l := newLoop(t.session, t.opts, from, func(e Event, _ error) bool {
-		t.last = e.after
-		left = !yield(e, nil)
-		return !left
-	})
-	if !sent {
-		if err := t.input.check(); err != nil {
+	l := &loop{session: t.session, opts: t.opts, reader: t.reader, yield: yield}
+	err := l.run(ctx, func() error {
+		if t.reader != nil {
+			return l.resume()
+		}
+		events, err := l.send(t.input)
+		if err != nil {
 			return err
 		}
-		l.outbox = &t.input
-		l.progress.flags = inTurn | awaiting
-	}
-	err := l.run(ctx)
-	if t.over = err == nil && !left; errors.Is(err, ErrUnknownOutcome) {
+		t.reader = l.reader
+		return l.read(events)
+	})
+	if t.over = err == nil; errors.Is(err, ErrUnknownOutcome) {
 		t.unknown = err
 	}
 	return err
 }
 
-// sendInput sends the turn's input, if that is still to do, and yields it as accepted.
-func (l *loop) sendInput() error {
-	if l.outbox == nil {
-		return nil
+// send opens the stream, sends the input, and gives the loop a reader for its turn.
+// It returns the events that the log gave meanwhile.
+func (l *loop) send(input Input) (events []backfill.Event, err error) {
+	if err := input.check(); err != nil {
+		return nil, err
 	}
-	input := *l.outbox
-	l.outbox, l.continuous = nil, true
-	l.progress.start = time.Now().UnixMicro()
-	accepted, err := l.session.Send(l.ctx, input)
+	if err := l.openNow(); err != nil {
+		return nil, err
+	}
+	sentAt := time.Now()
+	accepted, err := l.session.send(l.ctx, input)
 	if errors.Is(err, ErrUnknownOutcome) {
-		if accepted = l.watchForEcho(input); accepted != nil {
+		if accepted, events = l.watchForEcho(input); accepted != nil {
 			err = nil
 		}
 	}
 	if err != nil {
-		return final{err}
+		return nil, err
 	}
-
-	anchor := &accepted[anchorOf(len(accepted), func(i int) kind { return accepted[i].kind })]
-	l.progress.first = anchor.identity()
-	if anchor.ID == "" {
-		l.progress.flags |= anonymous
-	}
-	if anchor.kind == kindInterrupt {
-		l.progress.flags |= interrupting
-	}
-	for i := range accepted {
-		l.queue.claim(&accepted[i])
-		if err := l.emit(&accepted[i]); err != nil {
-			return err
-		}
-	}
-	l.heardNow()
-	if l.progress.is(interrupting) {
-		l.ask.start(interruptGrace)
-	}
-	return l.receive(l.takeHeld())
+	start, _ := turn.Open("", l.session.id)
+	l.reader = l.session.newReader(start, l.opts)
+	l.reader.Sent(accepted, sentAt)
+	return events, nil
 }
 
-// anchorOf picks the input whose turn is followed: the last one that makes the agent work.
-func anchorOf(n int, kindOf func(int) kind) int {
-	for i := n - 1; i >= 0; i-- {
-		if k := kindOf(i); k != kindInterrupt && k != kindSystem {
-			return i
+// openNow waits until the log is open, and passes over all that it has so far.
+func (l *loop) openNow() (err error) {
+	for l.log == nil || l.state.Opened.IsZero() && !l.state.Over {
+		if l.log == nil || errors.Is(err, share.ErrReopen) {
+			l.open(turn.Start{Start: backfill.Start{Now: true}})
+		} else if err != nil {
+			return err
+		}
+		_, l.state, err = l.log.Next(l.ctx, time.Time{})
+		if l.state.Status.Terminated {
+			return fmt.Errorf("%w: it is terminated", ErrNotProcessed)
 		}
 	}
-	return n - 1
+	return nil
 }

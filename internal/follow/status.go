@@ -1,0 +1,67 @@
+package follow
+
+import (
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// status is the state of asking for the session's status. One request runs at a time.
+type status struct {
+	backfill.Status // the answers since the last news
+	archived        bool
+	wanted          time.Time // an answer is wanted that was asked for then, or later
+	asking          bool
+}
+
+func (s *status) ask(at time.Time) { s.wanted = backfill.Later(s.wanted, at) }
+
+// see forgets the answers that events make out of date.
+func (s *status) see(events []backfill.Event) {
+	for i := range events {
+		if e := &events[i]; e.Stamp != 0 && e.Via <= backfill.Listed || e.Kind.Input() && e.Via == backfill.Carried {
+			s.Status = backfill.Status{News: time.Now(), Terminated: s.Terminated}
+			return
+		}
+	}
+}
+
+// startStatus asks for the status if an answer is wanted.
+func (f *Follower) startStatus(now time.Time) (next time.Time) {
+	s := &f.status
+	switch {
+	case s.asking, s.wanted.IsZero():
+		return next
+	case now.Before(s.wanted):
+		return s.wanted
+	}
+	s.asking = true
+	f.reads.Go(func() {
+		answer, err := f.reader().Status(f.ctx)
+		if err != nil {
+			f.fail(err)
+			return
+		}
+		f.report(func(now time.Time) { f.takeStatus(answer, now) })
+	})
+	return next
+}
+
+func (f *Follower) takeStatus(answer Status, now time.Time) {
+	f.drain(now)
+	s := &f.status
+	if s.asking = false; !answer.Asked.Before(s.wanted) {
+		s.wanted = time.Time{}
+	}
+	f.asks.answered(answer.Asked)
+	if answer.Terminated {
+		s.Terminated, s.archived = true, !answer.ArchivedAt.IsZero()
+		f.merge.Terminate(answer.ArchivedAt, now)
+	}
+	if answer.Asked.Before(s.News) {
+		return
+	}
+	if s.Asked, s.Idle = answer.Asked, answer.Idle; !answer.Idle {
+		s.Busy = answer.Asked
+	}
+}

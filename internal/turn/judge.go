@@ -1,0 +1,328 @@
+package turn
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+var (
+	// ErrDeleted means that the session was deleted.
+	ErrDeleted = errors.New("stream: session deleted or not found")
+	// ErrNotProcessed means that the session stopped without taking up a turn's input.
+	ErrNotProcessed = errors.New("stream: the session did not process the input")
+)
+
+// How long an idle session may stay silent before what it owes is given up.
+const (
+	// interruptGrace is for an interrupt to show an effect.
+	interruptGrace = time.Second
+	// firstLook is for a turn to show itself, before the list is asked where the session stands.
+	firstLook = 4 * time.Second
+	// haltPatience is for a session that is out of retries or budget to start a turn.
+	haltPatience = 2 * backfill.Lag
+	// patience is for any other session to start a turn.
+	patience = time.Minute
+	// subagentPatience is for a subagent that was last heard to be running.
+	subagentPatience = 4 * time.Minute
+)
+
+// A Verdict says what a loop does next.
+type Verdict struct {
+	// Over ends the loop: with Err, or, if that is nil, because it saw the real end.
+	Over bool
+	Err  error
+	// Reopen asks for a new log: see [Reader.Begin].
+	Reopen bool
+	// Otherwise the loop asks its log for Need, and waits for it, or until Wake if that is set.
+	Need backfill.Need
+	Wake time.Time
+}
+
+// A Sent is an input that this process sent, and that the log may not show yet.
+type Sent struct {
+	Key    backfill.Key // 0 if its id is not known
+	Kind   backfill.Kind
+	At     time.Time
+	Unsure bool  // it may not have landed
+	Stamp  int64 // set once a loop has seen it taken up
+}
+
+// Judge decides whether the loop is over. It is the only way to end with no error.
+// sent returns what this process has sent to the session from a time on.
+func (r *Reader) Judge(state backfill.State, now time.Time, sent func(from time.Time) []Sent) Verdict {
+	j := judge{Reader: r, state: state, now: now, sent: sent}
+	switch phase := r.session.phase; {
+	case r.end == sessionDeleted:
+		j.Over, j.Err = true, ErrDeleted
+	case r.end == turnEnded:
+		j.Over = true
+	case r.reopen:
+		j.Reopen = true
+	case state.Behind, state.Status.Terminated: // the log will go on, or end
+	case r.seeker != nil:
+		j.awaiting()
+	case r.matcher != nil:
+		j.matching()
+	case r.reached < r.target && !state.Live && !j.covered(r.began, r.began.Add(backfill.LongLag)):
+	case phase == phaseTaken:
+		j.taken()
+	case phase == phasePaused:
+		j.paused()
+	case phase.resting():
+		j.Over = j.rests(phase)
+	default:
+		j.running()
+	}
+	return j.Verdict
+}
+
+// A judge is one call of Judge. Its conditions also record what it would take to make them true.
+type judge struct {
+	*Reader
+	Verdict
+	state backfill.State
+	now   time.Time
+	sent  func(from time.Time) []Sent
+}
+
+// awaiting judges a turn whose input has not been seen taken up.
+func (j *judge) awaiting() {
+	s, since := j.seeker, j.lastNews(j.state)
+	switch {
+	case s.needsWhole && !s.whole && !j.state.Listed.Before(s.doubt):
+		s.whole, j.Reopen = true, true
+		return
+	case !s.doubt.IsZero():
+		j.covered(s.doubt, s.doubt)
+	case s.seen && s.tail.phase == phaseRunning:
+		j.glance()
+	case s.tail.phase == phaseEmpty && j.state.Listed.IsZero() && j.after(j.began.Add(firstLook)):
+		j.covered(j.began, j.began.Add(firstLook-backfill.Lag))
+	}
+	// An input that has left no trace may be in a list that lags by more than usual.
+	wait := func(d time.Duration) time.Duration {
+		switch {
+		case s.overdue != 0 && max(s.newest, 1) >= s.overdue:
+			return 0
+		case s.overdue != 0, !s.seen && !j.state.Live:
+			return backfill.LongLag
+		}
+		return d
+	}
+	switch phase := s.tail.phase; {
+	case j.turn.flags.has(interrupting):
+		lag := wait(backfill.Lag)
+		if !phase.resting() {
+			lag = backfill.LongLag
+		}
+		if j.covered(since.Add(interruptGrace), since.Add(interruptGrace)) && j.idleFor(since, lag) {
+			j.begin(backfill.Origin{Stamp: s.newest + 1})
+			j.endInterrupt()
+		}
+	case phase.halted():
+		if j.silentFor(since, wait(haltPatience)) {
+			j.giveUp("it is idle with " + stopReasons[phase])
+		}
+	case phase.resting(), phase == phasePaused:
+		if j.idleFor(since, wait(patience)) {
+			j.giveUp("it stayed idle")
+		}
+	}
+}
+
+// giveUp fails the turn, after a search of the whole log: a time filter can hide an input.
+func (j *judge) giveUp(why string) {
+	if s := j.seeker; s != nil && !s.whole {
+		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
+		return
+	}
+	j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
+}
+
+// matching judges a loop whose cursor the log has yet to reach.
+func (j *judge) matching() {
+	at := j.frozen
+	if !j.matcher.news && j.listLags(j.state) && at.phase.resting() && j.rests(at.phase) {
+		j.Over = true // the list lags, and nothing has happened since the cursor
+		return
+	}
+	j.covered(j.began, j.matchedBy(j.state))
+}
+
+// taken judges a session that has taken up an input and done no work for it.
+func (j *judge) taken() {
+	since := j.lastNews(j.state)
+	switch {
+	case j.turn.flags.has(interrupting):
+		// If the list shows that there was something to interrupt, its idle gets longer to come.
+		at := since.Add(interruptGrace)
+		idle, listed := j.idleAt(at), !j.state.Listed.Before(at)
+		if covered := j.covered(at, at); idle && (covered || listed && j.state.Live && j.before != phaseRunning) {
+			j.endInterrupt()
+		}
+	case j.turn.flags.has(inTurn):
+		if j.idleFor(since, j.allowing(patience)) {
+			j.giveUp("it stayed idle")
+		}
+	case j.opts.Follow:
+	case j.reached-j.session.statusAt <= lateStamp: // it may be the prompt of the turn that ended
+		j.Over = j.idleFor(since, backfill.Lag+nextTurn)
+	default:
+		j.Over = j.idleFor(since, patience)
+	}
+}
+
+// endInterrupt ends the turn of an interrupt that found nothing to stop.
+func (j *judge) endInterrupt() {
+	j.session.phase = phaseEmpty
+	j.closeTurn()
+	j.Over = !j.opts.Follow
+}
+
+// paused judges a session that is idle in mid-turn.
+func (j *judge) paused() {
+	wait := j.allowing(patience) // for the work that a job's end leads to
+	switch runs, subagents := j.session.work.open(); {
+	case j.opts.Follow:
+		return
+	case j.session.work.interrupted:
+		wait = backfill.Lag + interruptGrace
+	case runs:
+		return
+	case subagents:
+		wait = subagentPatience
+	}
+	j.Over = j.idleFor(j.lastNews(j.state), wait)
+}
+
+// running judges a session at work. It looks for the stamp of a prompt that the stream may not carry.
+func (j *judge) running() {
+	// What an interrupt found may be old work with a wrong stamp, which no idle follows.
+	if j.turn.flags.has(interrupting) && j.idleFor(j.lastNews(j.state), backfill.LongLag) {
+		j.endInterrupt()
+	}
+	if _, unyielded := j.queue.waiting(); unyielded {
+		j.glance()
+	}
+}
+
+// rests reports whether a session whose newest status closed a turn is going to stay so.
+func (j *judge) rests(phase phase) bool {
+	if j.opts.Follow || j.turn.flags.has(inTurn) {
+		return false
+	}
+	since, wait := j.promptWaits(phase)
+	status := j.state.Status
+	switch {
+	case wait > 0 && phase.halted():
+		return j.silentFor(since, wait)
+	case wait > 0:
+		j.covered(since.Add(nextTurn), since.Add(nextTurn))
+		return j.idleFor(since, wait)
+	case j.state.Live && phase != phaseEmpty:
+		return true
+	case !status.Busy.IsZero():
+		// The idle may be an old one, in a list that lags. A session at its budget can show as running.
+		gap := backfill.Sooner(j.state.Opened, status.Busy)
+		covered := j.covered(gap, gap)
+		return (phase.halted() || j.idleAt(status.News)) && covered
+	}
+	return j.idleAt(status.News)
+}
+
+// promptWaits returns how long to wait for a prompt that is on its way to a turn, and from when.
+func (j *judge) promptWaits(phase phase) (since time.Time, wait time.Duration) {
+	since = j.state.Status.News
+	if waiting, _ := j.queue.waiting(); waiting && !phase.halted() {
+		wait = patience
+	}
+	for _, sent := range j.sent(j.began.Add(-backfill.LongLag)) {
+		in, newest := j.queue.find(sent.Key), max(j.reached, j.target)
+		switch {
+		case sent.Kind != backfill.Prompt, sent.Stamp != 0 && sent.Stamp <= newest:
+			continue
+		case sent.Stamp == 0 && j.began.Sub(sent.At) > 3*backfill.Lag && newest > sent.At.Add(j.state.Skew).UnixMicro():
+			continue // the log is past it, and it may be below the floor
+		case in != nil && !in.waiting && !phase.halted():
+			continue
+		case sent.Unsure:
+			wait = max(wait, backfill.Lag+nextTurn)
+		case phase.halted() && sent.Stamp == 0:
+			wait = max(wait, haltPatience)
+		case in == nil && !j.state.Live:
+			wait = backfill.LongLag
+		default:
+			wait = max(wait, patience)
+		}
+		since = backfill.Later(since, sent.At)
+	}
+	return since, wait
+}
+
+// allowing lengthens a wait if a turn's gap may be in a list that lags by more than usual.
+func (j *judge) allowing(wait time.Duration) time.Duration {
+	if j.turn.flags.has(inTurn) && !j.state.Live {
+		return backfill.LongLag
+	}
+	return wait
+}
+
+// lastNews returns when the loop last had reason to wait afresh.
+func (r *Reader) lastNews(state backfill.State) time.Time {
+	return backfill.Later(state.Status.News, r.began)
+}
+
+// after reports whether a time has come.
+func (j *judge) after(t time.Time) bool {
+	if j.now.Before(t) {
+		j.Wake = backfill.Sooner(j.Wake, t)
+		return false
+	}
+	return true
+}
+
+// covered reports whether every commit before an instant has come. If not, passes
+// begin at since, and repeat until it is so.
+func (j *judge) covered(since, instant time.Time) bool {
+	if !j.state.Covered.Before(instant) {
+		return true
+	}
+	if j.after(since) {
+		j.Need.List = j.Need.List.Join(backfill.Schedule{Since: since, Cover: instant})
+	}
+	return false
+}
+
+// glance has one pass made every Lag, for as long as there is news.
+func (j *judge) glance() {
+	last := backfill.Later(j.state.Listed, j.began)
+	if j.state.Covered.Before(j.state.Status.News) && j.after(last.Add(backfill.Lag)) {
+		j.covered(last, last)
+	}
+}
+
+// idleAt reports whether the API, asked at a time or later, calls the session idle.
+func (j *judge) idleAt(t time.Time) bool {
+	status := j.state.Status
+	if status.Idle && !status.Asked.Before(t) {
+		return true
+	}
+	if at := backfill.Again(t, status.Asked); j.after(at) {
+		j.Need.Status = backfill.Later(j.Need.Status, at)
+	}
+	return false
+}
+
+// silentFor reports whether the list, read a while after the last news, has no more.
+func (j *judge) silentFor(news time.Time, wait time.Duration) bool {
+	instant := news.Add(wait - backfill.Lag)
+	return j.after(news.Add(wait)) && j.covered(instant, instant)
+}
+
+// idleFor is silentFor, for a session that the API then calls idle.
+func (j *judge) idleFor(news time.Time, wait time.Duration) bool {
+	return j.silentFor(news, wait) && j.idleAt(news.Add(wait))
+}

@@ -1,0 +1,263 @@
+package turn
+
+import (
+	"math"
+	"slices"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// An outline is the turns and the prompts of a log, in order.
+type outline struct {
+	log     []backfill.Event
+	turns   []span
+	prompts []prompt
+}
+
+// A span is one turn. Its places are indexes into the log, or -1.
+type span struct {
+	running int // its session.status_running, unless it began before the log
+	first   int // its first work; or its idle, if it did none
+	last    int // its last work
+	idle    int
+	end     int   // its idle; or, if the log lacks that, the next turn's start or never
+	newest  int64 // stamp
+	claimed bool  // a prompt is known to be its own
+}
+
+// A prompt is what a log shows of one prompt.
+type prompt struct {
+	key     backfill.Key
+	arrived int // the index of its first copy with a place, or else of its last
+	placed  bool
+	stamped int // of its stamped copy, or -1
+}
+
+// locatePrompt finds the origin of the turn that took up the seeker's prompt.
+//
+// Servers stamp a prompt as its turn begins, as it ends, just after its idle, or
+// never. So a prompt is taken up by the turn in which it is stamped, or else by the
+// first turn after its arrival that has no other prompt.
+func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
+	o := outlineOf(s.log, s.paused)
+	n := slices.IndexFunc(o.prompts, func(p prompt) bool { return p.key == s.key })
+	mine := o.prompts[n]
+	s.needsWhole = false
+	for i, p := range o.prompts {
+		if p.stamped < 0 || i == n {
+			continue
+		}
+		// One from before the log may be of a turn that the log lacks.
+		if t := o.stampedIn(p, true); t != nil && (o.log[p.stamped].Via != backfill.Earlier || o.place(p) > t.running) {
+			t.claimed = true
+		}
+	}
+	if mine.stamped >= 0 {
+		return o.byStamp(mine, quiet)
+	}
+	t := o.firstFree(mine)
+	switch {
+	case t == nil:
+	case s.rested && t == &o.turns[0]:
+		return o.origin(t), true
+	case !s.whole:
+		s.needsWhole = true // the session was busy, so others may be in the queue, from any time before
+	default:
+		for _, p := range o.prompts[:n] {
+			if t := o.firstFree(p); t != nil && p.stamped < 0 {
+				t.claimed = true
+			}
+		}
+		if t = o.firstFree(mine); t != nil {
+			return o.origin(t), true
+		}
+	}
+	return backfill.Origin{}, false
+}
+
+func outlineOf(log []backfill.Event, paused []backfill.Key) *outline {
+	o := &outline{log: log}
+	var t *span      // the turn under way
+	resumes := false // the next session.status_running goes on with it
+	open := func(running int) {
+		if t != nil {
+			t.end = running
+		}
+		o.turns = append(o.turns, span{running: running, first: -1, last: -1, idle: -1, end: math.MaxInt})
+		t = &o.turns[len(o.turns)-1]
+	}
+	for i := range log {
+		e, between := &log[i], t == nil && len(o.turns) > 0
+		closes := e.Kind == backfill.Idle && !slices.Contains(paused, e.Key) || e.Kind == backfill.Terminated && !between
+		pauses := e.Kind == backfill.Idle && !closes || e.Kind == backfill.Blocked || e.Kind == backfill.Rescheduled || e.Kind == backfill.Answer && len(o.turns) == 0
+		switch {
+		case e.Kind == backfill.Prompt:
+			o.notePrompt(e, i)
+			continue
+		case e.Via == backfill.Earlier:
+			continue
+		case e.Kind == backfill.Running && (t == nil || !resumes && t.first >= 0):
+			open(i)
+		case closes, !between && (e.Kind.Works() || pauses):
+			if t == nil {
+				open(-1)
+			}
+			if t.first < 0 {
+				t.first = i
+			}
+			if e.Kind.Works() {
+				t.last = i
+			}
+		}
+		if resumes = pauses || resumes && !e.Kind.Status(); t != nil && (e.Kind.Status() || e.Kind == backfill.Usage || e.Kind == backfill.ThreadStopped) {
+			t.newest = max(t.newest, e.Stamp)
+		}
+		if closes {
+			t.idle, t.end, t = i, i, nil
+		}
+	}
+	return o
+}
+
+func (o *outline) notePrompt(e *backfill.Event, at int) {
+	key := e.Identity()
+	i := slices.IndexFunc(o.prompts, func(p prompt) bool { return p.key == key })
+	if i < 0 {
+		i, o.prompts = len(o.prompts), append(o.prompts, prompt{key: key, stamped: -1})
+	}
+	p := &o.prompts[i]
+	if !p.placed {
+		p.arrived, p.placed = at, e.Via <= backfill.Listed
+	}
+	if e.Stamp != 0 {
+		p.stamped = at
+	}
+}
+
+// place returns the index before which a prompt was stamped. The list can show a
+// stamp before its place, in insertion order, or after it, in a later pass. Only
+// statuses are sure to keep their order with it.
+func (o *outline) place(p prompt) int {
+	stamped, at := &o.log[p.stamped], p.stamped
+	for i := range o.log {
+		switch e := &o.log[i]; {
+		case stamped.Via == backfill.Carried, !e.Kind.Status(), e.Stamp == 0:
+		case i < p.stamped && e.Stamp > stamped.Stamp:
+			return i
+		case i > p.stamped && e.Stamp < stamped.Stamp:
+			at = i + 1
+		}
+	}
+	return at
+}
+
+// justAfter reports whether a prompt's stamp comes so soon after a turn's end that it may be that turn's.
+func (o *outline) justAfter(p prompt, t *span) bool {
+	stamp := o.log[p.stamped].Stamp
+	return t.idle >= 0 && stamp >= o.log[t.idle].Stamp && stamp-t.newest <= lateStamp
+}
+
+// stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet
+// to begin. A stamp just after an idle is that turn's if the turn has no other prompt,
+// and, unless it may have joined it, this one came in time to start it.
+func (o *outline) stampedIn(p prompt, joins bool) *span {
+	at := o.place(p)
+	n := slices.IndexFunc(o.turns, func(t span) bool { return t.end >= at })
+	if n < 0 {
+		n = len(o.turns)
+	}
+	if n > 0 && (n == len(o.turns) || at <= o.turns[n].running) {
+		ended := &o.turns[n-1]
+		if o.justAfter(p, ended) && !ended.claimed && (joins || p.arrived < ended.running) {
+			return ended
+		}
+	}
+	if n == len(o.turns) {
+		return nil
+	}
+	return &o.turns[n]
+}
+
+// firstFree returns the first turn that began after a prompt arrived, did work, and
+// has no other prompt. A session that has rested since then was not holding the prompt.
+func (o *outline) firstFree(p prompt) *span {
+	const rest = 5_000_000
+	for i := range o.turns {
+		switch t := &o.turns[i]; {
+		case t.running <= p.arrived:
+		case i > 0 && o.turns[i-1].idle > p.arrived && o.log[t.running].Stamp-o.turns[i-1].newest > rest && o.arrivesBefore(t, o.turns[i-1].idle):
+			return nil
+		case t.first >= 0 && !t.claimed:
+			return t
+		}
+	}
+	return nil
+}
+
+// arrivesBefore reports whether a prompt arrived after an index, and before a turn began.
+func (o *outline) arrivesBefore(t *span, after int) bool {
+	return slices.ContainsFunc(o.prompts, func(p prompt) bool { return p.arrived > after && p.arrived < t.running })
+}
+
+// byStamp finds the origin for a prompt that has its stamp.
+func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
+	e, at, t := &o.log[p.stamped], o.place(p), o.stampedIn(p, false)
+	first := e // of the inputs that were taken up together, which may be of one request
+	for i := p.stamped - 1; i >= 0 && o.log[i].Kind.Input() && o.log[i].Stamp <= first.Stamp && e.Stamp-o.log[i].Stamp <= lateStamp; i-- {
+		first = &o.log[i]
+	}
+	own := backfill.Origin{Key: first.Key, Stamp: first.Stamp}
+	switch {
+	case t == nil && len(o.turns) > 0 && o.justAfter(p, &o.turns[len(o.turns)-1]):
+		return o.afterLastTurn(p, own), quiet // until then, the next turn may be its own
+	case t == nil, t.running >= at:
+		return own, true // it was stamped on receipt
+	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && p.arrived < t.running):
+		return o.origin(t), true
+	case t.last >= at || t.last >= 0 && o.log[t.last].Stamp > e.Stamp:
+		return own, true // it joined the turn
+	case t.idle >= 0 && t.running >= 0 && !t.claimed:
+		return o.origin(t), true // it was stamped as its turn ended
+	}
+	return own, t.idle >= 0 || quiet
+}
+
+// afterLastTurn finds the origin for a prompt that is stamped just after the last turn, and so is that turn's.
+func (o *outline) afterLastTurn(p prompt, own backfill.Origin) backfill.Origin {
+	t := &o.turns[len(o.turns)-1]
+	if joined, ok := originAt(o.log, p.arrived+1); ok && p.arrived < t.idle && p.arrived > t.running {
+		return joined
+	}
+	if !t.claimed && t.running >= 0 {
+		return o.origin(t)
+	}
+	return own
+}
+
+// unworked reports whether a turn had done no work when a prompt was stamped in it.
+// Work that is listed just before the prompt may be stamped early.
+func (o *outline) unworked(t *span, e *backfill.Event, at int) bool {
+	since := e.Stamp - o.log[t.running].Stamp
+	switch {
+	case t.claimed && since >= backfill.Near:
+		return false
+	case t.first < 0:
+		return true
+	case e.Via == backfill.Carried && o.log[t.first].Via == backfill.Carried:
+		return t.first >= at
+	}
+	if t.claimed {
+		return o.log[t.first].Stamp >= e.Stamp
+	}
+	return since < backfill.MaxEarly
+}
+
+// origin returns a turn's start.
+func (o *outline) origin(t *span) backfill.Origin {
+	e := &o.log[t.running]
+	origin := backfill.Origin{Key: e.Key, Stamp: e.Stamp, LeadIn: true}
+	if next := t.running + 1; next < len(o.log) && o.log[next].Via <= backfill.Listed {
+		origin.Refine(&o.log[next])
+	}
+	return origin
+}

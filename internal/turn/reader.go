@@ -1,0 +1,317 @@
+// Package turn decides which events of a gapless log a loop yields, with what
+// cursor, and when the loop is over. It does no I/O and reads no clock.
+//
+// An event passes up to three stages, each of which goes away once its job is done:
+// a seeker until the turn's input is taken up, a gate until the turn's origin, and a
+// matcher until the cursor is matched. [Reader.Judge] alone can end a loop.
+package turn
+
+import (
+	"slices"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// Options say what kind of loop a [Reader] serves.
+type Options struct {
+	Follow, Previews bool
+	// Taken is told of each input that the log shows taken up, with its stamp or its turn's.
+	Taken func(key backfill.Key, kind backfill.Kind, stamp int64)
+}
+
+// A Reader is one loop's place in a session.
+//
+// Invariant: window and queue hold exactly what has been yielded, at or above the
+// floor, so that [Reader.Position] is valid after each yield.
+type Reader struct {
+	opts    Options
+	turn    Position // its flags, first and start
+	window  backfill.Window
+	queue   queue
+	session session
+
+	accepted []backfill.Event // the turn's own inputs that are still to be yielded
+	frozen   *Position        // an unmatched cursor, which stands until its events have been repeated
+	end      ending
+	reading
+	yield func(*backfill.Event) bool // during Step; nil once it has returned false
+}
+
+// reading is the part of a Reader that lasts for one log.
+type reading struct {
+	began   time.Time
+	seeker  *seeker
+	gate    *backfill.Origin
+	matcher *matcher
+
+	target     int64          // the newest stamp that had been yielded when the log began
+	reached    int64          // the newest that the log has given
+	before     phase          // of the session, before the origin
+	previews   []backfill.Key // whose start has been yielded
+	overtaking backfill.Overtaking
+	reopen     bool // the log no longer has what the Reader needs
+}
+
+// An ending is an event after which a loop yields nothing.
+type ending uint8
+
+const (
+	notEnded ending = iota
+	turnEnded
+	sessionDeleted
+)
+
+// NewReader returns a Reader that goes on from a position.
+func NewReader(from Position, opts Options) *Reader {
+	r := &Reader{opts: opts, turn: from}
+	r.session.phase = from.phase
+	r.queue.restore(from.queued)
+	r.window.Raise(from.mark.Floor)
+	if from.mark.Count > 0 {
+		r.frozen, r.matcher = &from, &matcher{mark: from.mark}
+	}
+	if from.phase == phaseTerminated {
+		r.end = turnEnded
+	}
+	return r
+}
+
+// Sent makes r follow the turn of inputs that were accepted. It takes the place of
+// Begin, for a log that was open before the time of sending.
+func (r *Reader) Sent(accepted []backfill.Event, at time.Time) {
+	anchor := &accepted[Anchor(len(accepted), func(i int) backfill.Kind { return accepted[i].Kind })]
+	r.accepted, r.began = accepted, at
+	r.turn.flags, r.turn.first, r.turn.start = inTurn|awaiting, anchor.Identity(), at.UnixMicro()
+	if anchor.ID == "" {
+		r.turn.flags |= anonymous
+	}
+	if anchor.Kind == backfill.Interrupt {
+		r.turn.flags |= interrupting
+	}
+	r.seeker = &seeker{key: r.turn.first, unbroken: true}
+}
+
+// Anchor picks the input whose turn is followed: the last one that makes the agent work.
+func Anchor(n int, kindOf func(int) backfill.Kind) int {
+	for i := n - 1; i >= 0; i-- {
+		if k := kindOf(i); k != backfill.Interrupt && k != backfill.System {
+			return i
+		}
+	}
+	return n - 1
+}
+
+// A Start is the log that a Reader needs.
+type Start struct {
+	backfill.Start
+	// First, if not 0, is the turn's origin, or with Since its input. A log that
+	// has it will do, if it also has the lead-in.
+	First  backfill.Key
+	LeadIn bool
+	// InTurn says that the Reader follows one turn.
+	InTurn bool
+	// Whole asks for the list's own order from the session's start, which no shared log has.
+	Whole bool
+}
+
+// Begin readies r for a new log, and says where that must start.
+func (r *Reader) Begin(now time.Time) Start {
+	at, search := r.Position(), search{}
+	if r.seeker != nil {
+		search = r.seeker.search
+	}
+	unmatched := r.matcher != nil
+	r.reading = reading{began: now, target: at.mark.Newest}
+	r.session = session{phase: r.session.phase}
+	r.turn.start, r.turn.open = at.start, at.open
+	for i := range r.queue.inputs {
+		r.queue.inputs[i].placed, r.queue.inputs[i].echoed = false, false
+	}
+	if unmatched {
+		r.matcher = &matcher{mark: at.mark}
+	}
+	start := Start{First: at.first, LeadIn: at.flags.has(leadIn), InTurn: at.flags.has(inTurn), Whole: search.whole}
+	switch start.Floor = at.mark.Floor; {
+	case at.flags.has(awaiting):
+		if r.seeker, start.Floor = (&seeker{key: at.first, search: search}), 0; !search.whole {
+			start.Since = time.UnixMicro(max(at.start, 1))
+		}
+	case at.start != 0 && at.start >= at.mark.Floor:
+		r.gate = &backfill.Origin{Key: at.first, Stamp: at.start, LeadIn: start.LeadIn}
+	case at.open > 0:
+		start.Floor = at.start
+	}
+	return start
+}
+
+// Position returns the place after the last event that was yielded.
+func (r *Reader) Position() Position {
+	if r.frozen != nil {
+		return *r.frozen
+	}
+	p := r.turn
+	p.mark, p.queued, p.phase = r.window.Mark(), r.queue.slots, r.session.phase
+	if r.reached < r.target {
+		return p // the open work is still being learnt again
+	}
+	w := &r.session.work
+	if p.open = uint8(min(len(w.jobs), 255)); p.open > 0 && p.start < p.mark.Floor {
+		p.start = min(w.since, p.mark.Floor-1)
+	}
+	return p
+}
+
+// Step takes the log's next events and the state after them, and yields those that
+// are the loop's. If yield returns false it stops, and the Reader needs a new log.
+func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Time, yield func(*backfill.Event) bool) {
+	r.yield = yield
+	for len(r.accepted) > 0 && r.going() {
+		e := &r.accepted[0]
+		r.accepted = r.accepted[1:]
+		r.queue.entry(e, false).yielded = true
+		r.queue.save()
+		r.emit(e)
+	}
+	events = r.admitAhead(events)
+	if r.seeker != nil {
+		events = r.seek(events, state, now)
+	}
+	if r.gate != nil {
+		events = r.pass(events)
+	}
+	if r.matcher != nil {
+		events = r.match(events, state)
+	}
+	r.deliverAll(events)
+	r.reopen, r.yield = r.reopen || r.yield == nil, nil
+}
+
+func (r *Reader) going() bool { return r.yield != nil && r.end == notEnded && !r.reopen }
+
+func (r *Reader) emit(e *backfill.Event) {
+	if r.yield != nil && !r.yield(e) {
+		r.yield = nil
+	}
+}
+
+// seek returns the log once it has the turn's origin, and until then nothing.
+func (r *Reader) seek(events []backfill.Event, state backfill.State, now time.Time) []backfill.Event {
+	s, over := r.seeker, false
+	for i := range events {
+		s.add(&events[i], now)
+		over = over || events[i].Kind == backfill.Terminated || events[i].Kind == backfill.Deleted
+	}
+	if state.Partial && !s.unbroken {
+		return nil
+	}
+	quiet := over || !state.Behind && !state.Covered.Before(r.lastNews(state).Add(nextTurn))
+	origin, found := s.locate(r.turn.flags, quiet)
+	switch {
+	case !r.going():
+		return nil
+	case found:
+	case over && s.mayHaveJoined() && events[len(events)-1].Kind == backfill.Terminated:
+		s.whole, r.reopen = true, true
+		return nil
+	case over:
+		r.turn.flags &^= awaiting
+		r.seeker, r.turn.start = nil, 0
+		return events[len(events)-1:]
+	default:
+		return nil
+	}
+	log := s.log
+	r.begin(origin)
+	if r.reopen = s.trimmed >= origin.Stamp-backfill.Overlap; r.reopen {
+		return nil
+	}
+	// The log may have the input before the origin, where it was queued.
+	if i := slices.IndexFunc(log, func(e backfill.Event) bool { return s.isInput(&e) }); i >= 0 {
+		r.opts.Taken(s.key, log[i].Kind, origin.Stamp)
+		if log[i].Stamp == 0 && !r.queue.yielded(&log[i]) && log[i].ID != "" {
+			r.queue.entry(&log[i], false).yielded = true
+			r.queue.stopWaiting(false)
+			r.emit(&log[i])
+		}
+	}
+	return log
+}
+
+// begin starts the turn at its origin.
+func (r *Reader) begin(origin backfill.Origin) {
+	r.turn.first, r.turn.start = origin.Key, origin.Stamp
+	if r.turn.flags &^= awaiting | anonymous; origin.LeadIn {
+		r.turn.flags |= leadIn
+	}
+	floor := origin.Stamp - backfill.Overlap
+	for _, e := range r.seeker.log {
+		if e.Key == origin.Key && e.Floor != 0 {
+			floor = min(floor, e.Floor)
+		}
+	}
+	r.window.Raise(floor)
+	r.seeker, r.gate = nil, &origin
+	r.session = session{phase: phaseTaken, prompted: true}
+	r.queue.stopWaiting(false)
+}
+
+// pass marks the events from before the origin.
+func (r *Reader) pass(events []backfill.Event) (out []backfill.Event) {
+	for i := range events {
+		out = r.gate.Add(out, &events[i])
+	}
+	if r.gate.Passed() {
+		r.gate = nil
+	}
+	return out
+}
+
+// match returns the log since the floor once the cursor is matched or given up, and until then nothing.
+func (r *Reader) match(events []backfill.Event, state backfill.State) []backfill.Event {
+	m, over := r.matcher, false
+	for i := range events {
+		e := &events[i]
+		if e.Stamp != 0 && e.Stamp < m.mark.Floor && e.Via <= backfill.Listed {
+			r.deliver(e) // it only tells what work is open
+		} else {
+			m.add(e, (e.Stamp == 0 || e.Stamp >= m.mark.Floor) && !(e.Kind.Input() && r.queue.yielded(e)))
+		}
+		over = over || e.Kind == backfill.Terminated || e.Kind == backfill.Deleted
+	}
+	listed := state.Live || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
+	if len(events) > 0 && m.match(&r.window) {
+		r.frozen = nil
+	} else if !over && !listed && !m.hopeless() {
+		return nil
+	}
+	r.matcher, r.reopen = nil, m.overflowed
+	return r.withoutOldNews(m.held)
+}
+
+// matchedBy returns the instant that a pass must cover before the cursor is given up.
+func (r *Reader) matchedBy(state backfill.State) time.Time {
+	if r.listLags(state) {
+		return r.began.Add(backfill.LongLag - backfill.Lag)
+	}
+	return r.began
+}
+
+// listLags reports whether the cursor is recent, and the list has yet to reach it.
+func (r *Reader) listLags(state backfill.State) bool {
+	age := r.began.Add(state.Skew).Sub(time.UnixMicro(min(r.target, 1<<62)))
+	return r.matcher.newest < r.target && age.Abs() < backfill.LongLag
+}
+
+// withoutOldNews drops what a shared log repeats from before the last event that was
+// yielded, and the window cannot recognize: previews, and echoes with no id.
+func (r *Reader) withoutOldNews(log []backfill.Event) []backfill.Event {
+	old := len(log)
+	for old > 0 && (log[old-1].Stamp == 0 || !r.window.Has(log[old-1].Key)) {
+		old--
+	}
+	rest := log[old:]
+	return append(slices.DeleteFunc(log[:old:old], func(e backfill.Event) bool {
+		return e.Kind.Preview() || e.ID == "" && e.Stamp == 0 && e.Via == backfill.Carried
+	}), rest...)
+}

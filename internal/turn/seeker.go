@@ -1,0 +1,158 @@
+package turn
+
+import (
+	"slices"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// A seeker holds a log back until it shows where a turn's input was taken up.
+//
+// Invariant: log is in order, but for the bodies that trim has dropped, and for the
+// stamps of inputs that only a later pass showed.
+type seeker struct {
+	key    backfill.Key // the input's identity
+	log    []backfill.Event
+	echoes []backfill.Event // carried, and waiting for what the list has from before them
+	cost   int
+	search
+	newest  int64 // stamp
+	trimmed int64 // the newest stamp of an event whose body is gone
+
+	unbroken   bool // one stream, open since before the send, has carried all of log
+	rested     bool // the first that it carried of any turn was a start
+	needsWhole bool // only that can tell who is before the input in the queue
+	seen       bool // it has a copy of the input
+	tail       session
+	paused     []backfill.Key // the idles of log that closed no turn
+	// doubt is when the log last gave reason to think that the input has a stamp
+	// which the stream did not carry.
+	doubt   time.Time
+	opening bool // the session has begun to run, and has done no work yet
+}
+
+// A search is a reading of the log from the session's start, which a time filter cannot hide an input from.
+type search struct {
+	whole bool
+	// overdue, if not 0, says that the input will be given up unless the log has it by this stamp.
+	overdue int64
+}
+
+// nextTurn is the time that a session gets to begin the next turn, before the list is asked.
+const nextTurn = time.Second
+
+func (s *seeker) add(e *backfill.Event, now time.Time) {
+	if e.Via == backfill.Earlier && !e.Kind.Input() {
+		return
+	}
+	// Until the stream has carried a stamp, the list reaches back to before its echoes.
+	switch {
+	case e.Via == backfill.Listed && s.newest == 0:
+		s.log = slices.DeleteFunc(s.log, func(e backfill.Event) bool {
+			if e.Via == backfill.Carried && s.unbroken {
+				s.echoes = append(s.echoes, e)
+			}
+			return e.Via == backfill.Carried
+		})
+	case e.Via == backfill.Carried && e.Stamp != 0:
+		s.echoes, s.log = nil, append(s.log, s.echoes...)
+	case e.Kind == backfill.Break:
+		s.echoes = nil
+	}
+	s.unbroken = s.unbroken && e.Via != backfill.Listed && e.Kind != backfill.Break
+	s.seen, s.newest = s.seen || s.isInput(e), max(s.newest, e.Stamp)
+	s.log = append(s.log, *e)
+	s.watch(e, now)
+	if s.cost += e.Cost(); s.cost > backfill.HoldLimit {
+		s.trim()
+	}
+}
+
+func (s *seeker) isInput(e *backfill.Event) bool { return e.Kind.Input() && e.Identity() == s.key }
+
+// watch keeps the phase, and looks for signs of a turn that may be the input's.
+func (s *seeker) watch(e *backfill.Event, now time.Time) {
+	if e.Kind.Input() || e.Kind.Preview() || e.Kind == backfill.Break {
+		if e.Kind == backfill.Interrupt && e.Via <= backfill.Listed {
+			s.tail.seeInput(e)
+		}
+		if s.opening && e.Kind == backfill.Prompt && e.Stamp != 0 {
+			s.opening, s.doubt = false, time.Time{}
+		}
+		return
+	}
+	switch {
+	case e.Kind == backfill.Running:
+		s.rested = s.rested || s.unbroken && s.tail.phase == phaseEmpty
+		if s.opening = s.tail.phase.resting(); s.opening {
+			s.doubt = now.Add(nextTurn)
+		}
+	case e.Kind == backfill.Idle:
+		s.opening, s.doubt = false, now.Add(nextTurn)
+	case e.Kind.Works() && s.opening:
+		s.opening, s.doubt = false, now
+	}
+	if e.Kind.Works() && s.tail.phase == phaseEmpty {
+		s.tail.phase = phaseRunning
+	}
+	if s.tail.see(e); s.tail.phase == phasePaused && e.Kind == backfill.Idle {
+		s.paused = append(s.paused[max(0, len(s.paused)-maxJobs):], e.Key)
+	}
+}
+
+// trim makes room. It keeps the shape of the newest turns, which is all that locate needs.
+func (s *seeker) trim() {
+	const keep = 4096
+	var kept []backfill.Event
+	for _, e := range s.log {
+		s.trimmed = max(s.trimmed, e.Stamp, 1)
+		if e.Kind.Works() && (len(kept) == 0 || !kept[len(kept)-1].Kind.Works()) || e.Kind.Status() || e.Kind.Input() {
+			e.Raw = nil
+			kept = append(kept, e)
+		}
+	}
+	s.log, s.cost = kept[max(0, len(kept)-keep):], 0
+}
+
+// locate returns the turn's origin, if the log shows it. quiet says that nothing more is on its way.
+func (s *seeker) locate(f flags, quiet bool) (backfill.Origin, bool) {
+	if f.has(interrupting) && s.unbroken {
+		return originAt(s.log, 0) // an interrupt's turn is whichever one is running
+	}
+	if !s.seen {
+		return backfill.Origin{}, false
+	}
+	log, at := s.log, -1
+	for i := range log {
+		// Of inputs with no id, only the newest can be the one.
+		if s.isInput(&log[i]) && (at < 0 || f.has(anonymous) || log[at].Stamp == 0 && log[i].Stamp != 0) {
+			at = i
+		}
+	}
+	switch {
+	case at < 0, f.has(anonymous) && log[at].Via != backfill.Carried && !quiet:
+		return backfill.Origin{}, false
+	case log[at].Kind == backfill.Prompt:
+		return s.locatePrompt(quiet)
+	case log[at].Via == backfill.Queued:
+		return backfill.Origin{}, false
+	}
+	return originAt(log, at) // any other input takes effect when it arrives
+}
+
+// originAt returns the first stamped event from log[at] on, as an origin.
+func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
+	for i := at; i < len(log); i++ {
+		if e := &log[i]; e.Stamp != 0 {
+			return backfill.Origin{Key: e.Key, Stamp: e.Stamp}, true
+		}
+	}
+	return backfill.Origin{}, false
+}
+
+// mayHaveJoined reports whether work followed an echo of the input, whose stamp only a new reading of the list can show.
+func (s *seeker) mayHaveJoined() bool {
+	at := slices.IndexFunc(s.log, func(e backfill.Event) bool { return s.isInput(&e) })
+	return !s.whole && at >= 0 && (s.needsWhole || slices.ContainsFunc(s.log[at:], func(e backfill.Event) bool { return e.Kind.Works() }))
+}

@@ -1,0 +1,134 @@
+package stream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/wire"
+)
+
+// A source is a session's three reads, as a [follow.Source]. Its stream is in sse.go.
+type source struct {
+	session  *Session
+	previews bool
+	turn     bool // see pace.Read
+}
+
+// List implements [follow.Source].
+func (s *source) List(ctx context.Context, q follow.Query) (follow.Page, error) {
+	query := url.Values{"limit": {strconv.Itoa(q.Limit)}}
+	if q.Floor > 0 {
+		query.Set("created_at[gte]", time.UnixMicro(q.Floor).UTC().Format(time.RFC3339Nano))
+	}
+	if q.Backwards {
+		query.Set("order", "desc")
+	}
+	if q.Token != "" {
+		query.Set("page", q.Token)
+	}
+	return get(ctx, s, s.session.url("/events", query), func(r reply, asked time.Time) (page follow.Page, err error) {
+		page.Asked, page.Date = asked, r.date
+		if page.Events, page.Next, err = wire.Page(r.body); q.Backwards {
+			slices.Reverse(page.Events)
+		}
+		return page, err
+	})
+}
+
+// Status implements [follow.Source].
+func (s *source) Status(ctx context.Context) (follow.Status, error) {
+	return get(ctx, s, s.session.url("", nil), func(r reply, asked time.Time) (follow.Status, error) {
+		name, archived := scan.Value(r.body).Get("status").String(), scan.Value(r.body).Get("archived_at").Bytes()
+		status := follow.Status{Asked: asked, Terminated: name == "terminated" || len(archived) > 0}
+		if len(archived) > 0 && status.ArchivedAt.UnmarshalText(archived) != nil {
+			return status, fmt.Errorf("%w: archived_at is not an RFC 3339 time", wire.ErrMalformed)
+		}
+		if status.Idle = name == "idle" && !status.Terminated; name == "" && !status.Terminated {
+			return status, fmt.Errorf("%w: a session with no status", wire.ErrMalformed)
+		}
+		return status, nil
+	})
+}
+
+// get makes one GET within the read limit. With Config.Share, loops that want the
+// same one at the same time share it.
+func get[T any](ctx context.Context, s *source, url string, parse func(reply, time.Time) (T, error)) (T, error) {
+	c := s.session.client
+	read := func() (value T, err error) {
+		if err := s.wait(ctx); err != nil {
+			return value, err
+		}
+		asked := time.Now()
+		r, err := c.exchange(ctx, http.MethodGet, url, nil)
+		if err == nil {
+			value, err = parse(r, asked)
+		}
+		return value, c.readFailure(err)
+	}
+	if c.hubs == nil {
+		return read()
+	}
+	type outcome struct {
+		value     T
+		abandoned bool // the loop that made the request left
+	}
+	for {
+		select {
+		case result := <-c.flights.DoChan(url, func() (any, error) {
+			value, err := read()
+			return outcome{value, err != nil && ctx.Err() != nil}, err
+		}):
+			if o, _ := result.Val.(outcome); !o.abandoned || ctx.Err() != nil {
+				return o.value, result.Err
+			}
+		case <-ctx.Done():
+			return *new(T), ctx.Err()
+		}
+	}
+}
+
+func (s *source) wait(ctx context.Context) error {
+	return s.session.client.pacer.Wait(ctx, pace.Read{Session: s.session.id, Turn: s.turn})
+}
+
+// readFailure says what the failure of a read means for the next attempt.
+func (c *Client) readFailure(err error) error {
+	api, answered := errors.AsType[*APIError](err)
+	switch {
+	case err == nil, errors.Is(err, ErrTooLarge):
+		return err
+	case !answered:
+		return &follow.Temporary{Err: err, Misdirected: misdirected(err)}
+	case api.retry, api.Type == "" && c.answered.Load():
+		// Once the API has answered, a refusal that is not in its words is a gateway's.
+		limited := api.Status == http.StatusTooManyRequests
+		if limited {
+			c.pacer.Refused(api.retryAfter)
+		}
+		return &follow.Temporary{Err: err, After: api.retryAfter, Answered: true, Limited: limited}
+	}
+	return gone(err)
+}
+
+// notifier returns a function that passes on what a follower reports.
+func (s *Session) notifier(ctx context.Context) func(follow.Notice) {
+	return func(n follow.Notice) {
+		var kind NoticeKind
+		if n.Dropped {
+			kind = Dropped
+		} else if n.Err == nil {
+			kind = Recovered
+		}
+		s.client.notify(ctx, Notice{Kind: cmp.Or(kind, Retrying), SessionID: s.id, Err: n.Err, Delay: n.Delay, Events: n.Recovered})
+	}
+}
