@@ -6,13 +6,16 @@
 //
 // Every loop keeps these promises:
 //
-//   - Each event comes once, in order. Only an event that the server itself
-//     commits late may come out of order.
-//   - A loop that ends without an error saw the real end. An error is the last
-//     value, comes with no event, and leaves the last cursor valid.
+//   - Each event comes once, in order. However far the list lags, nothing is lost;
+//     past 10 seconds of lag, order may be.
+//   - A loop that ends without an error saw the real end, and everything before it.
+//     An error is the last value, comes with no event, and leaves the last cursor valid.
 //   - A [Cursor] resumes in any process. Where the log cannot be matched to it,
-//     up to 30 seconds of events are repeated rather than skipped.
+//     the events just before it are repeated rather than skipped.
 //   - An input is never sent twice.
-//   - Memory and the cost of a reconnect do not grow with the session, and
-//     nothing of a loop runs on after it ends, except as [Config.Share] says.
+//   - Memory and the cost of a reconnect do not grow with the session, a greedy
+//     reader delays no other session, and nothing of a loop runs on after it ends,
+//     except as [Config.Share] says.
+//
+// docs/upstream.md has what these assume of the API.
 package stream

@@ -125,9 +125,19 @@ func (r *reader) resume(cursor stream.Cursor) {
 	}
 	r.note("resume")
 	session := r.client.Session(r.session.ID)
-	if last := r.got[len(r.got)-1]; r.answers { // it may have left at a call
-		call, _ := last.ToolCall()
+	if r.Misstamps > 0 { // Pending goes by the list's order alone
+		call, _ := r.got[len(r.got)-1].ToolCall()
 		r.answer(session, call)
+		return
+	}
+	for r.answers {
+		calls, err := session.Pending(r.t.Context(), cursor)
+		for _, call := range calls {
+			r.answer(session, call)
+		}
+		if err == nil || errors.Is(err, stream.ErrDeleted) {
+			return
+		}
 	}
 }
 
