@@ -204,7 +204,7 @@ func (m *Merge) release(e *Event, now time.Time) {
 		// The stream is another Merge's log, and its origin is not this one's.
 		if listed := *e; !m.log.has(e) {
 			listed.Via = Listed
-			m.log.add(&listed, 0)
+			m.log.add(&listed, m.present(now))
 		}
 	default:
 		l.behind, l.repeating, l.anonymous = 0, false, false

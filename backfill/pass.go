@@ -211,7 +211,7 @@ func (m *Merge) recover(e *Event, now time.Time) {
 		p.recovered++
 		l.behind = e.Key
 		afterOpen := !l.opened.IsZero() && e.Stamp > m.present(l.opened)+Near && e.Stamp < limit+Near
-		l.missed = l.missed || e.Stamp > m.log.previous && (l.proven && !l.first || afterOpen)
+		l.missed = l.missed || e.Stamp > m.log.window.mark.Newest && (l.proven && !l.first || afterOpen)
 	}
 	if p.torn {
 		limit = p.old

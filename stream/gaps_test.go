@@ -201,7 +201,7 @@ func TestInputStampedAsItsTurnEnds(t *testing.T) {
 	for _, echo := range []streamtest.Echo{streamtest.EchoStamped, streamtest.EchoTwice} {
 		inWorld(t, streamtest.Options{StampAfterTurn: true, Echo: echo}, func(w *world) {
 			equal(t, []string{"hi", "You said: hi"}, texts(w.all(w.session.Turn(w.Context(), stream.Message("hi")))))
-			w.wantWithin(12 * time.Second)
+			w.wantWithin(0)
 		})
 	}
 }

@@ -58,7 +58,7 @@ func record(w workload) (r recording) {
 }
 
 // serveCanned serves sessions named turn.WORKLOAD, live.WORKLOAD, history.WORKLOAD, quiet.N and
-// endless, until its standard input closes.
+// endless, until its standard input closes. A name may end in another dot and anything.
 func serveCanned() {
 	recordings := map[string]func() recording{}
 	for _, w := range workloads {
@@ -68,6 +68,7 @@ func serveCanned() {
 	handle := func(pattern string, f func(w http.ResponseWriter, r *http.Request, mode, id string) []byte) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			mode, id, _ := strings.Cut(r.PathValue("id"), ".")
+			id, _, _ = strings.Cut(id, ".")
 			if body := f(w, r, mode, id); body != nil {
 				w.Header().Set("Content-Type", "application/json")
 				w.Header().Set("Content-Length", strconv.Itoa(len(body)))

@@ -39,7 +39,7 @@ func main() {
 	for _, section := range []struct {
 		name string
 		run  func(url string)
-	}{{"live", live}, {"history", history}, {"relay", relay}, {"latency", latency}, {"memory", memory}, {"reads", reads}, {"calls", calls}} {
+	}{{"live", live}, {"history", history}, {"relay", relay}, {"latency", latency}, {"memory", memory}, {"waits", waits}, {"reads", reads}, {"calls", calls}} {
 		if regexp.MustCompile(*only).MatchString(section.name) {
 			fmt.Println()
 			section.run(url)
@@ -95,6 +95,9 @@ func per(total time.Duration, n int) string {
 func ratio(theirs, ours time.Duration) string {
 	return fmt.Sprintf("%.1fx", float64(theirs)/float64(ours))
 }
+
+// closeRatio is for times that differ little.
+func closeRatio(a, b time.Duration) string { return fmt.Sprintf("%.2fx", float64(a)/float64(b)) }
 
 func check(err error) {
 	if err != nil {

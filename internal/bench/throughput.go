@@ -24,6 +24,14 @@ func repeated(w workload, read func() int) func() {
 	}
 }
 
+var sessions int
+
+// another returns a new session with the same events. A Client slows one session that is read hundreds of times a minute.
+func another(id string) string {
+	sessions++
+	return fmt.Sprint(id, ".", sessions)
+}
+
 func allocations(f func()) float64 {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -33,13 +41,13 @@ func allocations(f func()) float64 {
 }
 
 func live(url string) {
-	header("Live, time an event", "`Turn`", "`Events`", "Shared `Turn`", "SDK", "SDK recipe", "By hand", "go-sse alone", "SDK ÷ `Turn`", "Recipe ÷ `Events`", "By hand ÷ `Turn`", "Allocations")
+	header("Live, time an event", "`Turn`", "`Events`", "Shared `Turn`", "SDK", "SDK recipe", "By hand", "go-sse alone", "SDK ÷ `Turn`", "Recipe ÷ `Events`", "By hand ÷ `Turn`", "`Turn` ÷ go-sse", "Shared ÷ `Turn`", "Allocations")
 	client, official := newClient(url, false), newSDK(url)
 	for _, w := range selected() {
 		id, playing, n := "turn."+w.id, "live."+w.id, w.length()*w.sessions
 		turn := repeated(w, func() int { return count(client.Session(id).Turn(ctx, stream.Message("hi"), stream.Previews())) })
 		t := race(turn,
-			repeated(w, func() int { return count(client.Session(playing).Events(ctx, stream.Previews())) }),
+			repeated(w, func() int { return count(client.Session(another(playing)).Events(ctx, stream.Previews())) }),
 			repeated(w, func() int {
 				shared := newClient(url, true) // a lingering stream would not play the turn again
 				defer shared.Close()
@@ -50,7 +58,7 @@ func live(url string) {
 			repeated(w, func() int { return byHand(url, id, func() { sendByHand(url, id) }, nothing) }),
 			repeated(w, func() int { return framesOnly(url, playing, w.length()) }))
 		row(w.name, per(t[0], n), per(t[1], n), per(t[2], n), per(t[3], n), per(t[4], n), per(t[5], n), per(t[6], n),
-			ratio(t[3], t[0]), ratio(t[4], t[1]), ratio(t[5], t[0]), fmt.Sprintf("%.1f", allocations(turn)/float64(n)))
+			ratio(t[3], t[0]), ratio(t[4], t[1]), ratio(t[5], t[0]), closeRatio(t[0], t[6]), closeRatio(t[2], t[0]), fmt.Sprintf("%.1f", allocations(turn)/float64(n)))
 	}
 }
 
@@ -65,7 +73,7 @@ func history(url string) {
 		var first float64
 		t := race(repeated(w, func() (n int) {
 			began, firstAfter := time.Now(), time.Duration(0)
-			for _, err := range client.Session(id).Events(ctx) {
+			for _, err := range client.Session(another(id)).Events(ctx) {
 				if check(err); n == 0 {
 					firstAfter = time.Since(began)
 				}

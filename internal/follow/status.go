@@ -19,7 +19,7 @@ func (s *status) ask(at time.Time) { s.wanted = backfill.Later(s.wanted, at) }
 // see forgets the answers that events make out of date.
 func (s *status) see(events []backfill.Event) {
 	for i := range events {
-		if e := &events[i]; e.Stamp != 0 && e.Via <= backfill.Listed || e.Kind.Input() && e.Via == backfill.Carried {
+		if e := &events[i]; e.Stamp != 0 && e.Via <= backfill.Listed || e.Kind.Input() && (e.Via == backfill.Carried || e.Via == backfill.Ahead) {
 			s.Status = backfill.Status{News: time.Now(), Terminated: s.Terminated}
 			return
 		}

@@ -253,7 +253,7 @@ func (r *Reader) admitAhead(events []backfill.Event) []backfill.Event {
 // deliverAhead yields an event ahead of a gap that is slow to close. What it says of
 // the session waits until it comes again in order.
 func (r *Reader) deliverAhead(e *backfill.Event) {
-	if (e.Kind == backfill.Running || e.Kind == backfill.Prompt || e.Kind.Works()) && r.session.phase.resting() {
+	if (e.Kind == backfill.Running || e.Kind == backfill.Prompt || e.Kind.Works()) && e.Stamp != 0 && r.session.phase.resting() {
 		r.session.phase = phaseTaken // so that the cursor does not say that the session rests
 	}
 	switch {
@@ -264,7 +264,7 @@ func (r *Reader) deliverAhead(e *backfill.Event) {
 	case (e.ID != "" || e.Stamp != 0) && !r.window.Has(e.Key):
 		in := r.queue.entry(e, false)
 		fresh := !in.yielded && !in.stamped
-		if in.yielded, in.queued = true, nil; e.Stamp != 0 {
+		if in.yielded, in.queued = true, nil; e.Stamp != 0 && e.ID != "" {
 			in.stamped, fresh = true, r.count(e) && fresh
 		}
 		if r.queue.save(); fresh {

@@ -47,8 +47,8 @@ func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
 		if p.stamped < 0 || i == n {
 			continue
 		}
-		// One from before the log may be of a turn that the log lacks.
-		if t := o.stampedIn(p, true); t != nil && (o.log[p.stamped].Via != backfill.Earlier || o.place(p) > t.running) {
+		// A stamp before the log's first turn may be of a turn that the log lacks.
+		if t := o.stampedIn(p, true); t != nil && (s.whole || t != &o.turns[0] || o.place(p) > t.running) {
 			t.claimed = true
 		}
 	}
@@ -159,7 +159,7 @@ func (o *outline) justAfter(p prompt, t *span) bool {
 
 // stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet
 // to begin. A stamp just after an idle is that turn's if the turn has no other prompt,
-// and, unless it may have joined it, this one came in time to start it.
+// and, unless it may have joined it, this one can have come in time to start it.
 func (o *outline) stampedIn(p prompt, joins bool) *span {
 	at := o.place(p)
 	n := slices.IndexFunc(o.turns, func(t span) bool { return t.end >= at })
@@ -168,7 +168,9 @@ func (o *outline) stampedIn(p prompt, joins bool) *span {
 	}
 	if n > 0 && (n == len(o.turns) || at <= o.turns[n].running) {
 		ended := &o.turns[n-1]
-		if o.justAfter(p, ended) && !ended.claimed && (joins || p.arrived < ended.running) {
+		// An outcome is stamped on receipt, but a message's stamp does not say when it arrived.
+		unknown := p.arrived == p.stamped && ended.running >= 0 && o.log[p.stamped].Type == "user.message"
+		if o.justAfter(p, ended) && !ended.claimed && (joins || unknown || p.arrived < ended.running) {
 			return ended
 		}
 	}
@@ -212,7 +214,7 @@ func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 		return o.afterLastTurn(p, own), quiet // until then, the next turn may be its own
 	case t == nil, t.running >= at:
 		return own, true // it was stamped on receipt
-	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && p.arrived < t.running):
+	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && (p.arrived < t.running || at > t.end)):
 		return o.origin(t), true
 	case t.last >= at || t.last >= 0 && o.log[t.last].Stamp > e.Stamp:
 		return own, true // it joined the turn

@@ -21,7 +21,7 @@ type seeker struct {
 	trimmed int64 // the newest stamp of an event whose body is gone
 
 	unbroken   bool // one stream, open since before the send, has carried all of log
-	rested     bool // the first that it carried of any turn was a start
+	rested     bool // the first sign of life that it carried was the start of a turn
 	needsWhole bool // only that can tell who is before the input in the queue
 	seen       bool // it has a copy of the input
 	tail       session
@@ -46,26 +46,33 @@ func (s *seeker) add(e *backfill.Event, now time.Time) {
 	if e.Via == backfill.Earlier && !e.Kind.Input() {
 		return
 	}
-	// Until the stream has carried a stamp, the list reaches back to before its echoes.
-	switch {
-	case e.Via == backfill.Listed && s.newest == 0:
-		s.log = slices.DeleteFunc(s.log, func(e backfill.Event) bool {
-			if e.Via == backfill.Carried && s.unbroken {
-				s.echoes = append(s.echoes, e)
-			}
-			return e.Via == backfill.Carried
-		})
-	case e.Via == backfill.Carried && e.Stamp != 0:
-		s.echoes, s.log = nil, append(s.log, s.echoes...)
-	case e.Kind == backfill.Break:
-		s.echoes = nil
-	}
+	s.placeEchoes(e)
 	s.unbroken = s.unbroken && e.Via != backfill.Listed && e.Kind != backfill.Break
 	s.seen, s.newest = s.seen || s.isInput(e), max(s.newest, e.Stamp)
 	s.log = append(s.log, *e)
 	s.watch(e, now)
 	if s.cost += e.Cost(); s.cost > backfill.HoldLimit {
 		s.trim()
+	}
+}
+
+// placeEchoes sets the echoes aside if they are all that a stream has carried when
+// the list is first read, since the list reaches back to before them. They go after
+// its events; or, if the stream is lost, the list's own copies stand for them.
+func (s *seeker) placeEchoes(next *backfill.Event) {
+	if s.newest == 0 && (next.Via == backfill.Listed || next.Kind == backfill.Break) {
+		s.log = slices.DeleteFunc(s.log, func(e backfill.Event) bool {
+			if e.Via == backfill.Carried {
+				s.echoes = append(s.echoes, e)
+			}
+			return e.Via == backfill.Carried
+		})
+	}
+	switch {
+	case next.Kind == backfill.Break:
+		s.echoes = nil
+	case next.Via == backfill.Carried && next.Stamp != 0:
+		s.echoes, s.log = nil, append(s.log, s.echoes...)
 	}
 }
 
@@ -84,7 +91,9 @@ func (s *seeker) watch(e *backfill.Event, now time.Time) {
 	}
 	switch {
 	case e.Kind == backfill.Running:
-		s.rested = s.rested || s.unbroken && s.tail.phase == phaseEmpty
+		s.rested = s.rested || s.unbroken && !slices.ContainsFunc(s.log[:len(s.log)-1], func(e backfill.Event) bool {
+			return e.Kind == backfill.Answer || e.Stamp != 0 && !e.Kind.Input()
+		})
 		if s.opening = s.tail.phase.resting(); s.opening {
 			s.doubt = now.Add(nextTurn)
 		}
