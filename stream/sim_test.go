@@ -82,7 +82,8 @@ type sim struct {
 	shared  *stream.Client
 	truth   truth
 
-	broken, silenced atomic.Bool // a stream has been given cause to end; or to go dead
+	broken, silenced atomic.Bool  // a stream has been given cause to end; or to go dead
+	newestPages      atomic.Int32 // lists from the newest event, as for a turn's floor or for Pending
 }
 
 func newSim(t *testing.T, seed uint64) *sim {

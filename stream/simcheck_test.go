@@ -24,7 +24,7 @@ func (s *sim) checkNotice(n stream.Notice) {
 // checkBytesListed makes sure that the old history is listed a few times for each
 // reader that wants it, and not for each drop.
 func (s *sim) checkBytesListed(readers []*reader) {
-	old, recent, wholeReads := 0, 0, 0
+	old, recent, wholeReads := 0, 0, int(s.newestPages.Load()) // the newest page can hold all of it
 	for i, e := range s.session.Log() {
 		if len(e.Raw) > 1000 && i < s.truth.historyTo {
 			old += len(e.Raw)
@@ -33,9 +33,7 @@ func (s *sim) checkBytesListed(readers []*reader) {
 		}
 	}
 	for _, r := range readers {
-		if wholeReads += 2 + r.resumes; r.isTurn() { // its floor may have to be found from the newest page
-			wholeReads++
-		}
+		wholeReads += 2 + r.resumes
 	}
 	stats := s.server.Stats()
 	if allowed := wholeReads*old + stats.Lists*(recent+2000); !s.opts.IgnoreTimeFilter && stats.ListBytes > allowed {

@@ -191,6 +191,9 @@ func (s *sim) mishap(t *streamtest.Turn, d *dice) {
 
 // network adds the round trip and the proxy.
 func (s *sim) network(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+	if r.URL.Query().Get("order") == "desc" {
+		s.newestPages.Add(1)
+	}
 	resp, err := delayed(s.RoundTrip)(r, next)
 	if err != nil || resp.StatusCode != http.StatusOK || !strings.HasSuffix(r.URL.Path, "/stream") {
 		return resp, err

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 	"time"
+	"unsafe"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/follow"
@@ -100,8 +101,10 @@ func (c *Client) readStream(resp *http.Response, send func(follow.Chunk) error) 
 func (c *Client) decode(frames []string) follow.Chunk {
 	return func(yield func(*backfill.Event, error) bool) {
 		var e backfill.Event
+		var parser wire.Parser
 		for _, frame := range frames {
-			err := wire.Event([]byte(frame), &e)
+			// go-sse makes a new string for each frame. Copying it would cost over a tenth of an event's time.
+			err := parser.Event(unsafe.Slice(unsafe.StringData(frame), len(frame)), &e)
 			if err == nil && e.Type == "error" {
 				err = c.apiError(e.Raw)
 			}

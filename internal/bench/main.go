@@ -48,15 +48,16 @@ func main() {
 }
 
 // race runs the contenders in turn, round after round, and returns the median time of each.
+// Each timed run follows an untimed one, so that it does not pay for the heap that another left.
 func race(contenders ...func()) []time.Duration {
 	times := make([][]time.Duration, len(contenders))
-	for round := range *rounds + 1 {
+	for range *rounds {
 		for i, run := range contenders {
+			run()
 			runtime.GC()
 			began := time.Now()
-			if run(); round > 0 { // the first warms up
-				times[i] = append(times[i], time.Since(began))
-			}
+			run()
+			times[i] = append(times[i], time.Since(began))
 		}
 	}
 	medians := make([]time.Duration, len(times))

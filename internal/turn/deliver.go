@@ -216,7 +216,7 @@ func (r *Reader) deliverInput(e *backfill.Event) {
 // turn. A shared log begins before the turn does, and leaves that to its viewers.
 func (r *Reader) precedesOrigin(e *backfill.Event) bool {
 	gated := r.turn.start != 0 && r.turn.start >= r.window.Mark().Floor
-	return gated && e.Stamp != 0 && e.Stamp < r.turn.start && (!r.turn.flags.has(leadIn) || e.Kind.Ends())
+	return gated && e.Stamp != 0 && e.Stamp < r.turn.start && (!r.turn.flags.has(leadIn) || e.Kind.Ends() || e.Kind.Input())
 }
 
 // skip passes over an event from before the origin.

@@ -32,22 +32,22 @@ var (
 	errTooLong = fmt.Errorf("%w: over %d MiB", ErrTooLarge, MaxEvent>>20)
 )
 
-// A parser reads one JSON text in a single validating pass.
-type parser struct {
-	jx.Decoder
+// A Parser reads JSON texts, each in a single validating pass. The zero value is
+// ready, and using it again saves an allocation.
+type Parser struct {
+	d jx.Decoder
 	text []byte
 	end  int // just past the last value read; jx does not tell its position
 }
 
-func newParser(text []byte) (p parser) {
-	p.text = text
-	p.ResetBytes(text)
-	return p
+func (p *Parser) reset(text []byte) {
+	p.text, p.end = text, 0
+	p.d.ResetBytes(text)
 }
 
 // value reads the next value, whatever it is.
-func (p *parser) value() (scan.Value, error) {
-	raw, err := p.Raw()
+func (p *Parser) value() (scan.Value, error) {
+	raw, err := p.d.Raw()
 	if err == nil {
 		p.end = cap(p.text) - cap(raw) + len(raw)
 	}
@@ -55,13 +55,13 @@ func (p *parser) value() (scan.Value, error) {
 }
 
 // passed moves end past the next c, which the decoder has consumed, and returns where it is.
-func (p *parser) passed(c byte) int {
+func (p *Parser) passed(c byte) int {
 	p.end += bytes.IndexByte(p.text[p.end:], c) + 1
 	return p.end - 1
 }
 
 // finish checks that the object just read is all there is, and describes any error.
-func (p *parser) finish(err error) error {
+func (p *Parser) finish(err error) error {
 	switch {
 	case err == nil && len(bytes.TrimLeft(p.text[p.end:], " \t\r\n")) == 0:
 		return nil
@@ -99,8 +99,8 @@ func depth(text []byte) (deepest int) {
 }
 
 // event reads the next object into e, whose Raw then points into the text.
-func (p *parser) event(e *backfill.Event) error {
-	members, err := p.ObjIter()
+func (p *Parser) event(e *backfill.Event) error {
+	members, err := p.d.ObjIter()
 	if err != nil {
 		return err
 	}
@@ -176,20 +176,21 @@ func identity(e *backfill.Event) backfill.Key {
 }
 
 // Event fills e from one JSON object, which it keeps as e.Raw.
-func Event(text []byte, e *backfill.Event) error {
+func (p *Parser) Event(text []byte, e *backfill.Event) error {
 	*e = backfill.Event{}
-	p := newParser(text)
+	p.reset(text)
 	return p.finish(p.event(e))
 }
 
 // Page reads a body of the form {"data":[…],"next_page":…}. With an error it
 // returns the events that came before it.
 func Page(body []byte) (events []backfill.Event, next string, err error) {
-	p, hasData := newParser(body), false
+	p, hasData := new(Parser), false
+	p.reset(body)
 	p.passed('{')
-	err = p.ObjBytes(func(_ *jx.Decoder, name []byte) error {
+	err = p.d.ObjBytes(func(_ *jx.Decoder, name []byte) error {
 		hasData = hasData || string(name) == "data"
-		if string(name) != "data" || p.Next() == jx.Null {
+		if string(name) != "data" || p.d.Next() == jx.Null {
 			value, err := p.value()
 			if string(name) == "next_page" {
 				next = value.String()
@@ -197,7 +198,7 @@ func Page(body []byte) (events []backfill.Event, next string, err error) {
 			return err
 		}
 		events = make([]backfill.Event, 0, min(len(body)/256+1, MaxPage))
-		err := p.Arr(func(*jx.Decoder) error {
+		err := p.d.Arr(func(*jx.Decoder) error {
 			e := backfill.Event{Via: backfill.Listed}
 			if err := p.event(&e); err != nil {
 				return err

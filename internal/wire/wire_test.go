@@ -29,7 +29,7 @@ func FuzzEvent(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
 		var e backfill.Event
-		err := Event(frame, &e)
+		err := new(Parser).Event(frame, &e)
 		var members map[string]json.RawMessage
 		valid := json.Unmarshal(frame, &members) == nil && members != nil
 		if err != nil {
