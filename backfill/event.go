@@ -22,7 +22,8 @@ type Event struct {
 	Kind  Kind
 	Via   Via
 
-	settled bool // see pass
+	settled   bool // see pass
+	misplaced bool // see hold.add
 }
 
 // A Kind is what an event's type says about the session.

@@ -24,7 +24,7 @@ func (h *hold) add(e *Event, future bool) {
 		h.marks[e.Key] = false
 	}
 	h.events = append(h.events, *e)
-	h.events[len(h.events)-1].settled = future
+	h.events[len(h.events)-1].misplaced = future
 	h.cost += e.Cost()
 }
 
@@ -42,7 +42,7 @@ func (h *hold) reach(key Key) []Event {
 		e := &h.events[i]
 		if e.Stamp != 0 && h.marks[e.Key] {
 			n = i + 1
-		} else if e.Stamp != 0 && !e.settled {
+		} else if e.Stamp != 0 && !e.misplaced {
 			break
 		}
 	}

@@ -53,8 +53,8 @@ type Config struct {
 	Logger *slog.Logger
 
 	// OnNotice is called with each [Notice], for metrics. It may be called from
-	// several goroutines at once, and must not block. A panic in it is logged, and
-	// does not end a loop.
+	// several goroutines at once, and must not block. A panic in it does not end a
+	// loop: it goes to Logger, or else to slog's default.
 	OnNotice func(Notice)
 }
 

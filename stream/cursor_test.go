@@ -48,7 +48,7 @@ func TestResumingAfterAnyEventYieldsExactlyTheRest(t *testing.T) {
 						inOrder := func(ids []string) []string {
 							return slices.DeleteFunc(ids, func(id string) bool { return slices.Contains(placeless, id) })
 						}
-						got := append(head, rest...)
+						got := slices.Concat(head, rest)
 						equal(t, slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(ids(got))))
 						equal(t, inOrder(want), inOrder(ids(got)))
 						equal(t, []any{96, string(cursor)}, []any{len(cursor), url.QueryEscape(string(cursor))})

@@ -27,7 +27,8 @@ var (
 	// was not repeated. [Session.Events] on the same Client shows whether an input landed.
 	ErrUnknownOutcome = errors.New("stream: unknown whether the request took effect")
 	// ErrNotProcessed means that the session stopped without taking up a turn's
-	// input: it ran out of retries, or is paused at its budget.
+	// input: it ran out of retries, is paused at its budget, or stayed idle for a
+	// minute. The input may still be queued, so sending it again may run it twice.
 	ErrNotProcessed = turn.ErrNotProcessed
 	// ErrUnreachable means that the API gave no answer at all: the base URL, the
 	// network or the certificate is wrong. The error names the cause.

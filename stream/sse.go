@@ -98,8 +98,11 @@ func (c *Client) readStream(resp *http.Response, send func(follow.Chunk) error) 
 }
 
 // decode parses frames when they are asked for, so that the next are cut meanwhile.
-func (c *Client) decode(frames []string) follow.Chunk {
-	return func(yield func(*backfill.Event, error) bool) {
+func (c *Client) decode(frames []string) (chunk follow.Chunk) {
+	for _, frame := range frames {
+		chunk.Size += len(frame)
+	}
+	chunk.Events = func(yield func(*backfill.Event, error) bool) {
 		var e backfill.Event
 		var parser wire.Parser
 		for _, frame := range frames {
@@ -117,6 +120,7 @@ func (c *Client) decode(frames []string) follow.Chunk {
 			}
 		}
 	}
+	return chunk
 }
 
 // streamFailure marks the end of an open stream as temporary. If the trouble lasts,

@@ -44,10 +44,10 @@ type Follower struct {
 	asks    asks
 	alarm   alarm
 
-	stream  stream
-	list    list
-	status  status
-	silence silence
+	stream    stream
+	status    status
+	silence   silence
+	anchoring bool // the floor is being looked for
 
 	trouble error // the last failure, until a read succeeds
 	err     error // ends the Log

@@ -2,14 +2,9 @@ package follow
 
 import "time"
 
-// list is the state of the reading of the list. One pass runs at a time.
-type list struct {
-	anchoring bool // the floor is being looked for
-}
-
-// startPass starts a pass if the merge wants one.
+// startPass starts a pass if the merge wants one. One runs at a time.
 func (f *Follower) startPass(now time.Time) (next time.Time) {
-	if next = f.merge.Due(false); next.IsZero() || f.list.anchoring {
+	if next = f.merge.Due(false); next.IsZero() || f.anchoring {
 		return time.Time{}
 	}
 	if f.Pacer.Scarce() {
@@ -22,7 +17,7 @@ func (f *Follower) startPass(now time.Time) (next time.Time) {
 		floor := f.merge.Begin(now)
 		f.reads.Go(func() { f.readPass(floor) })
 	} else {
-		f.list.anchoring = true
+		f.anchoring = true
 		f.reads.Go(f.readAnchor)
 	}
 	return time.Time{}
@@ -35,7 +30,7 @@ func (f *Follower) readAnchor() {
 		return
 	}
 	f.report(func(now time.Time) {
-		f.list.anchoring = false
+		f.anchoring = false
 		f.merge.Clock(date, now)
 		f.merge.Anchor(newest, now)
 	})

@@ -45,9 +45,12 @@ type Stream struct {
 	Read func(send func(Chunk) error) error
 }
 
-// A Chunk is a few events, which may be decoded only when they are asked for. An
-// event is valid until the next, and an error ends the stream.
-type Chunk = iter.Seq2[*backfill.Event, error]
+// A Chunk is a few events, which may be decoded only when they are asked for.
+type Chunk struct {
+	// An event is valid until the next, and an error ends the stream.
+	Events iter.Seq2[*backfill.Event, error]
+	Size   int // the bytes that they take
+}
 
 // A Query names a page.
 type Query struct {

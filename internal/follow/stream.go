@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/pace"
 )
@@ -15,13 +17,14 @@ const (
 	healthyAfter, healthyIfUsedAfter = 10 * time.Second, time.Second
 	// slowOpen is how long a reconnect may take before the list is read without it.
 	slowOpen = time.Second
-	// readAhead is how many chunks may wait for the reader.
-	readAhead = 8
+	// This many chunks may wait for the reader, if they are one or fit in this many bytes.
+	aheadChunks, aheadBytes = 32, 1 << 20
 )
 
 // stream is the state of the connection. It is down, opening or open.
 type stream struct {
-	messages <-chan message // nil while it is down
+	messages <-chan message      // nil while it is down
+	room     *semaphore.Weighted // for the bytes of messages
 	cancel   context.CancelFunc
 	opened   time.Time // zero unless it is open
 	used     bool      // it has carried something
@@ -37,17 +40,23 @@ type stream struct {
 
 // A message is the next thing that happened to a connection.
 type message struct {
-	date  time.Time // with neither of the others: it has opened
-	chunk Chunk
-	err   error
+	opened *Stream
+	chunk  Chunk
+	err    error
 }
+
+func (m message) weight() int64 { return int64(min(m.chunk.Size, aheadBytes)) }
 
 // connect starts an attempt to open the stream.
 func (f *Follower) connect() {
 	ctx, cancel := context.WithCancel(f.ctx)
-	messages, again := make(chan message, readAhead), !f.stream.dropped.IsZero() && !f.Relayed
-	f.stream.messages, f.stream.cancel = messages, cancel
+	messages, room := make(chan message, aheadChunks), semaphore.NewWeighted(aheadBytes)
+	f.stream.messages, f.stream.room, f.stream.cancel = messages, room, cancel
+	again := !f.stream.dropped.IsZero() && !f.Relayed
 	send := func(m message) error {
+		if err := room.Acquire(ctx, m.weight()); err != nil {
+			return err
+		}
 		select {
 		case messages <- m:
 			return nil
@@ -61,7 +70,7 @@ func (f *Follower) connect() {
 		}
 		s, err := f.Source.Open(ctx)
 		if err == nil {
-			_ = send(message{date: s.Date}) // if that fails, so does Read
+			_ = send(message{opened: &s}) // if that fails, so does Read
 			err = s.Read(func(chunk Chunk) error { return send(message{chunk: chunk}) })
 		}
 		if ctx.Err() == nil {
@@ -87,17 +96,18 @@ func (f *Follower) drain(now time.Time) {
 
 func (f *Follower) receive(m message, now time.Time) {
 	s := &f.stream
+	s.room.Release(m.weight())
 	switch {
 	case m.err != nil:
 		f.lose(m.err, now)
-	case m.chunk == nil:
+	case m.opened != nil:
 		s.opened, s.answered, s.slowAt, f.trouble = now, true, time.Time{}, nil
-		f.merge.Clock(m.date, now)
+		f.merge.Clock(m.opened.Date, now)
 		f.merge.Open(now)
 		f.status.Status = backfill.Status{News: f.status.News, Terminated: f.status.Terminated}
 		f.silence.heard(now)
 	default:
-		for e, err := range m.chunk {
+		for e, err := range m.chunk.Events {
 			if err != nil {
 				f.lose(err, now)
 				return

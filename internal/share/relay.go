@@ -47,10 +47,17 @@ func (r *relay) read(ctx context.Context, send func(follow.Chunk) error) error {
 			events = asEarlier(events)
 		}
 		if err == nil && len(events) > 0 {
-			err = send(func(yield func(*backfill.Event, error) bool) {
-				for i := 0; i < len(events) && yield(&events[i], nil); i++ {
+			chunk := follow.Chunk{Events: func(yield func(*backfill.Event, error) bool) {
+				for i := range events {
+					if !yield(&events[i], nil) {
+						return
+					}
 				}
-			})
+			}}
+			for i := range events {
+				chunk.Size += events[i].Cost()
+			}
+			err = send(chunk)
 		}
 		if err != nil {
 			return err

@@ -275,7 +275,8 @@ func (r *Reader) match(events []backfill.Event, state backfill.State) []backfill
 		if e.Stamp != 0 && e.Stamp < m.mark.Floor && e.Via <= backfill.Listed {
 			r.deliver(e) // it only tells what work is open
 		} else {
-			m.add(e, (e.Stamp == 0 || e.Stamp >= m.mark.Floor) && !(e.Kind.Input() && r.queue.yielded(e)))
+			queued := e.Kind.Input() && r.queue.yielded(e)
+			m.add(e, (e.Stamp == 0 || e.Stamp >= m.mark.Floor) && !queued)
 		}
 		over = over || e.Kind == backfill.Terminated || e.Kind == backfill.Deleted
 	}

@@ -35,7 +35,7 @@ var (
 // A Parser reads JSON texts, each in a single validating pass. The zero value is
 // ready, and using it again saves an allocation.
 type Parser struct {
-	d jx.Decoder
+	d    jx.Decoder
 	text []byte
 	end  int // just past the last value read; jx does not tell its position
 }
