@@ -124,6 +124,13 @@ func (h *hub) replaying() bool {
 	return !h.fromNow && h.state.Listed.IsZero() && h.end() > 0
 }
 
+// hasBegun reports whether the ring will have every commit from now on.
+func (h *hub) hasBegun() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.opened.IsZero() || h.state.Status.Terminated || !h.state.Listed.IsZero()
+}
+
 func (h *hub) isLive() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -19,25 +19,15 @@ type relay struct {
 
 // Open starts at the oldest event of use: the list soon shows one, which proves the ring.
 func (r *relay) Open(ctx context.Context) (follow.Stream, error) {
-	v, h := r.viewer, r.viewer.hub
-	for {
-		h.mu.Lock()
-		date := time.Now().Add(h.state.Skew)
-		ready, err := !h.opened.IsZero() || h.state.Status.Terminated || !h.state.Listed.IsZero(), h.err
-		number, index := h.seek(r.floor)
-		v.advance(number)
-		v.skip = index
-		h.mu.Unlock()
-		if ready && err == nil {
-			return follow.Stream{Date: date, Read: func(send func(follow.Chunk) error) error { return r.read(ctx, send) }}, nil
-		}
-		if err == nil {
-			_, _, err = v.Next(ctx, time.Time{})
-		}
-		if err != nil {
+	v := r.viewer
+	// Reading on meanwhile lets a hub with a full ring go on.
+	for v.rewind(r.floor); !v.hub.hasBegun(); {
+		if _, _, err := v.Next(ctx, time.Time{}); err != nil {
 			return follow.Stream{}, err
 		}
 	}
+	date := time.Now().Add(v.rewind(r.floor))
+	return follow.Stream{Date: date, Read: func(send func(follow.Chunk) error) error { return r.read(ctx, send) }}, nil
 }
 
 func (r *relay) read(ctx context.Context, send func(follow.Chunk) error) error {

@@ -34,10 +34,22 @@ func (v *viewer) seek(req Request) bool {
 	case start.Floor < h.state.From && (req.First == 0 || !h.has(req.First, req.LeadIn)):
 		return false
 	}
-	number, index := h.seek(req.Start.Floor)
+	v.moveTo(req.Start.Floor)
+	return true
+}
+
+// rewind moves to the first event that a reader from floor needs, and returns the hub's skew.
+func (v *viewer) rewind(floor int64) time.Duration {
+	v.hub.mu.Lock()
+	defer v.hub.mu.Unlock()
+	v.moveTo(floor)
+	return v.hub.state.Skew
+}
+
+func (v *viewer) moveTo(floor int64) {
+	number, index := v.hub.seek(floor)
 	v.advance(number)
 	v.skip = index
-	return true
 }
 
 func (v *viewer) advance(to int) {
