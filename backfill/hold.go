@@ -34,15 +34,16 @@ func (h *hold) has(key Key) bool {
 }
 
 // reach records that the list has come to a held event. It returns the events that
-// are now due: no event overtakes one that the stream carried before it.
-func (h *hold) reach(key Key) []Event {
-	h.marks[key] = true
+// are now due: no event overtakes one that the stream carried before it, unless
+// that one's stamp must be ahead.
+func (h *hold) reach(reached *Event) []Event {
+	h.marks[reached.Key] = true
 	n := 0
 	for i := range h.events {
 		e := &h.events[i]
 		if e.Stamp != 0 && h.marks[e.Key] {
 			n = i + 1
-		} else if e.Stamp != 0 && !e.misplaced {
+		} else if e.Stamp != 0 && !e.misplaced && e.Stamp-reached.Stamp <= MaxEarly {
 			break
 		}
 	}

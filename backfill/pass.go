@@ -59,7 +59,6 @@ func (m *Merge) Begin(now time.Time) (floor int64) {
 	floor = m.log.floor()
 	m.pass = &pass{
 		floor:   floor,
-		old:     m.present(now.Add(-LongLag)),
 		history: floor == 0 && m.last.began.IsZero() && m.start.Since.IsZero(),
 		sighted: m.link.sighted,
 	}
@@ -71,7 +70,7 @@ func (m *Merge) Begin(now time.Time) (floor int64) {
 func (m *Merge) Page(events []Event, asked, now time.Time) {
 	p := m.pass
 	if p.pages == 0 {
-		p.began = asked
+		p.began, p.old = asked, m.present(asked.Add(-LongLag))
 	}
 	if len(events) > 0 {
 		p.pages++
@@ -175,7 +174,7 @@ func (m *Merge) list(e *Event, now time.Time) {
 	m.placeInputs(p, Listed)
 	switch {
 	case held:
-		m.releaseAll(l.hold.reach(e.Key), now)
+		m.releaseAll(l.hold.reach(e), now)
 	case e.Stamp == 0:
 		m.log.addUnstamped(e)
 	default:

@@ -83,8 +83,14 @@ func TestUnmatchedCursorReplaysRatherThanSkips(t *testing.T) {
 		w.fake.EmitLate(time.Second, message("two"))
 		w.emit(idle("end_turn"))
 
-		equal(t, cursor, last(w.first(1, w.session.Events(w.Context(), stream.After(cursor)))).Cursor())
 		w.wantLog(w.all(w.session.Events(w.Context(), stream.After(cursor))))
+
+		var got []stream.Event // by a reader that takes one event each time
+		for range w.fake.Log() {
+			got = append(got, w.first(1, w.session.Events(w.Context(), stream.After(cursor)))...)
+			cursor = last(got).Cursor()
+		}
+		w.wantLog(got)
 	})
 }
 

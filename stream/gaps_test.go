@@ -165,7 +165,7 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 		inWorld(t, opts, func(w *world) {
 			equal(t, "agent.thinking", last(w.first(4, w.session.Turn(w.Context(), stream.Message("one")))).Type)
 			w.wantWithin(0)
-			equal(t, 1, w.server.Stats().Reads())
+			equal(t, 0, w.server.Stats().Lists)
 		})
 	})
 	t.Run("questions come before answers", func(t *testing.T) {

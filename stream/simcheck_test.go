@@ -215,7 +215,7 @@ func (v *verdict) wrongError() string {
 	case len(v.got) == 0 && (statusOf(v.err) != 0 || errors.Is(v.err, stream.ErrNotProcessed)):
 	case errors.Is(v.err, stream.ErrNotProcessed) && v.answeredNothing():
 	case errors.Is(v.err, stream.ErrNotProcessed) && v.mayGiveUp():
-	case errors.Is(v.err, stream.ErrTimeLimit) && v.mayMissCall():
+	case errors.Is(v.err, stream.ErrTimeLimit) && v.mayWaitForEver():
 	default:
 		return "unexpected error: " + v.err.Error()
 	}

@@ -174,11 +174,12 @@ func (v *verdict) mayTakeAnothersTurn(input int) bool {
 		v.truth.commits[first].at.Sub(sent) <= v.opts.InputDelay && (first == 0 || v.truth.commits[first-1].at.Before(sent) || isInput(v.log[first-1].Type))
 }
 
-// mayMissCall: the event that a turn misses, because it is stamped before it, can be a call that then waits for ever.
-func (v *verdict) mayMissCall() bool {
+// mayWaitForEver: the event that a turn misses, because it is stamped before it, can be a call or its idle.
+func (v *verdict) mayWaitForEver() bool {
 	input := v.takenUp()
 	for i := input + 1; input >= 0 && i < len(v.log); i++ {
-		if strings.HasSuffix(v.log[i].Type, "tool_use") && !v.has(i) && v.misstamped(i) && !v.log[i].ProcessedAt.After(v.log[input].ProcessedAt) {
+		awaited := strings.HasSuffix(v.log[i].Type, "tool_use") || v.closes(v.log[i])
+		if awaited && !v.has(i) && v.misstamped(i) && !v.log[i].ProcessedAt.After(v.truth.commits[input].at.Add(v.opts.ClockSkew+time.Millisecond)) {
 			return true
 		}
 	}

@@ -130,7 +130,7 @@ func (s *sim) agent(d *dice) func(*streamtest.Turn) {
 				s.job(t, d, step)
 			case choice == 7:
 				t.Session.Emit(oneOf(d, `{"type":"future.thing","nested":{"id":"x","type":"session.status_idle"}}`,
-					`{"type":"agent.thinking","id":""}`, `{"type":"session.updated"}`))
+					fmt.Sprintf(`{"type":"agent.anonymous%d","id":""}`, step), `{"type":"session.updated"}`))
 			case choice == 8:
 				t.Fail("retrying", "overloaded")
 			case choice == 9 && s.Drops > 0:

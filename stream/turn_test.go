@@ -23,14 +23,15 @@ var plainTurn = []string{
 }
 
 func TestTurnCostsOneOpenAndOnePost(t *testing.T) {
-	for _, echo := range []streamtest.Echo{streamtest.EchoStamped, streamtest.EchoTwice} {
-		inWorld(t, streamtest.Options{Echo: echo}, func(w *world) {
+	// After an unstamped echo it also asks whether the session was at rest.
+	for echo, reads := range map[streamtest.Echo]int{streamtest.EchoStamped: 1, streamtest.EchoTwice: 2} {
+		inWorld(t, streamtest.Options{Echo: echo, InputDelay: time.Millisecond}, func(w *world) {
 			for range 1500 {
 				w.emit(running, idle("end_turn"))
 			}
 			equal(t, plainTurn, types(w.all(w.session.Turn(w.Context(), stream.Message("hi")))))
 			stats := w.server.Stats()
-			equal(t, []int{1, 1}, []int{stats.Reads(), stats.Sends})
+			equal(t, []int{reads, 1}, []int{stats.Reads(), stats.Sends})
 		})
 	}
 }

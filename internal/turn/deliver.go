@@ -253,7 +253,8 @@ func (r *Reader) admitAhead(events []backfill.Event) []backfill.Event {
 // deliverAhead yields an event ahead of a gap that is slow to close. What it says of
 // the session waits until it comes again in order.
 func (r *Reader) deliverAhead(e *backfill.Event) {
-	if (e.Kind == backfill.Running || e.Kind == backfill.Prompt || e.Kind.Works()) && e.Stamp != 0 && r.session.phase.resting() {
+	atAnyTime := e.Kind == backfill.Other || e.Kind == backfill.Interrupt || e.Stamp == 0
+	if !atAnyTime && r.session.phase.resting() {
 		r.session.phase = phaseTaken // so that the cursor does not say that the session rests
 	}
 	switch {
@@ -278,7 +279,7 @@ func (r *Reader) deliverPreview(e *backfill.Event) {
 	const maxOpen = 64
 	open := slices.Contains(r.previews, e.Key)
 	switch {
-	case !r.opts.Previews, e.Via == backfill.Earlier:
+	case !r.opts.Previews, e.Via == backfill.Earlier, r.frozen != nil:
 		return
 	case open == (e.Kind == backfill.PreviewStart), r.window.Has(e.Key):
 		return

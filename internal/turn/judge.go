@@ -90,7 +90,7 @@ type judge struct {
 
 // awaiting judges a turn whose input has not been seen taken up.
 func (j *judge) awaiting() {
-	s, since := j.seeker, j.lastNews(j.state)
+	s, since := j.seeker, backfill.Later(j.lastNews(j.state), j.seeker.listedAt)
 	switch {
 	case s.needsWhole && !s.whole && !j.state.Listed.Before(s.doubt):
 		s.whole, j.Reopen = true, true
@@ -102,13 +102,16 @@ func (j *judge) awaiting() {
 	case s.tail.phase == phaseEmpty && j.state.Listed.IsZero() && j.after(j.began.Add(firstLook)):
 		j.covered(j.began, j.began.Add(firstLook-backfill.Lag))
 	}
-	// An input that has left no trace may be in a list that lags by more than usual.
+	// After an echo, a turn's start may look just like the end of a retry. The API can tell them apart.
+	if s.seen && s.found == unheard && j.state.Status.Asked.IsZero() {
+		j.idleAt(since)
+	}
 	wait := func(d time.Duration) time.Duration {
-		switch {
-		case s.overdue != 0 && max(s.newest, 1) >= s.overdue:
+		switch newest := max(s.newest, 1); {
+		case newest == s.overdue:
 			return 0
-		case s.overdue != 0, !s.seen && !j.state.Live:
-			return backfill.LongLag
+		case newest < s.overdue, s.listedAt.IsZero() && !j.state.Live:
+			return backfill.LongLag // the list may lag by more than usual
 		}
 		return d
 	}
@@ -145,7 +148,7 @@ func (j *judge) giveUp(why string) {
 // matching judges a loop whose cursor the log has yet to reach.
 func (j *judge) matching() {
 	at := j.frozen
-	if !j.matcher.news && j.listLags(j.state) && at.phase.resting() && j.rests(at.phase) {
+	if !j.matcher.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
 		j.Over = true // the list lags, and nothing has happened since the cursor
 		return
 	}
@@ -252,7 +255,7 @@ func (j *judge) promptWaits(phase phase) (since time.Time, wait time.Duration) {
 			wait = max(wait, backfill.Lag+nextTurn)
 		case phase.halted() && sent.Stamp == 0:
 			wait = max(wait, haltPatience)
-		case in == nil && !j.state.Live:
+		case !j.state.Live:
 			wait = backfill.LongLag
 		default:
 			wait = max(wait, patience)

@@ -12,6 +12,7 @@ type outline struct {
 	log     []backfill.Event
 	turns   []span
 	prompts []prompt
+	listed  int // the index of the last event, other than an input, that came from the list
 }
 
 // A span is one turn. Its places are indexes into the log, or -1.
@@ -23,6 +24,15 @@ type span struct {
 	end     int   // its idle; or, if the log lacks that, the next turn's start or never
 	newest  int64 // stamp
 	claimed bool  // a prompt is known to be its own
+	byIdle  bool  // one of those was stamped before its idle, so a stamp just after is not its own
+}
+
+// begin returns the index at which the log first shows the turn.
+func (t *span) begin() int {
+	if t.running < 0 {
+		return t.first
+	}
+	return t.running
 }
 
 // A prompt is what a log shows of one prompt.
@@ -44,12 +54,8 @@ func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
 	mine := o.prompts[n]
 	s.needsWhole = false
 	for i, p := range o.prompts {
-		if p.stamped < 0 || i == n {
-			continue
-		}
-		// A stamp before the log's first turn may be of a turn that the log lacks.
-		if t := o.stampedIn(p, true); t != nil && (s.whole || t != &o.turns[0] || o.place(p) > t.running) {
-			t.claimed = true
+		if p.stamped >= 0 && i != n {
+			o.claim(p, s.whole)
 		}
 	}
 	if mine.stamped >= 0 {
@@ -58,7 +64,7 @@ func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
 	t := o.firstFree(mine)
 	switch {
 	case t == nil:
-	case s.rested && t == &o.turns[0]:
+	case s.found == resting && t == &o.turns[0]:
 		return o.origin(t), true
 	case !s.whole:
 		s.needsWhole = true // the session was busy, so others may be in the queue, from any time before
@@ -75,8 +81,20 @@ func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
 	return backfill.Origin{}, false
 }
 
+// claim gives a turn to another's stamped prompt. whole says that the log has every turn.
+func (o *outline) claim(p prompt, whole bool) {
+	t, at := o.stampedIn(p, true), o.place(p)
+	switch {
+	case t == nil:
+	case t == &o.turns[0] && !whole && (at <= t.running || t.running < 0 && at <= t.end):
+		// It may be of a turn that the log lacks.
+	default:
+		t.claimed, t.byIdle = true, t.byIdle || at <= t.end
+	}
+}
+
 func outlineOf(log []backfill.Event, paused []backfill.Key) *outline {
-	o := &outline{log: log}
+	o := &outline{log: log, listed: -1}
 	var t *span      // the turn under way
 	resumes := false // the next session.status_running goes on with it
 	open := func(running int) {
@@ -89,7 +107,11 @@ func outlineOf(log []backfill.Event, paused []backfill.Key) *outline {
 	for i := range log {
 		e, between := &log[i], t == nil && len(o.turns) > 0
 		closes := e.Kind == backfill.Idle && !slices.Contains(paused, e.Key) || e.Kind == backfill.Terminated && !between
-		pauses := e.Kind == backfill.Idle && !closes || e.Kind == backfill.Blocked || e.Kind == backfill.Rescheduled || e.Kind == backfill.Answer && len(o.turns) == 0
+		answers := e.Kind == backfill.Answer && e.Via == backfill.Carried && len(o.turns) == 0
+		pauses := e.Kind == backfill.Idle && !closes || e.Kind == backfill.Blocked || e.Kind == backfill.Rescheduled || answers
+		if e.Via == backfill.Listed && !e.Kind.Input() {
+			o.listed = i
+		}
 		switch {
 		case e.Kind == backfill.Prompt:
 			o.notePrompt(e, i)
@@ -128,6 +150,9 @@ func (o *outline) notePrompt(e *backfill.Event, at int) {
 	p := &o.prompts[i]
 	if !p.placed {
 		p.arrived, p.placed = at, e.Via <= backfill.Listed
+		if e.Via == backfill.Queued {
+			p.arrived = o.listed // the list may not have reached what was carried since
+		}
 	}
 	if e.Stamp != 0 {
 		p.stamped = at
@@ -158,19 +183,19 @@ func (o *outline) justAfter(p prompt, t *span) bool {
 }
 
 // stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet
-// to begin. A stamp just after an idle is that turn's if the turn has no other prompt,
-// and, unless it may have joined it, this one can have come in time to start it.
+// to begin. A stamp just after an idle is that turn's if none of the turn's came sooner,
+// and, unless it may have joined it, this prompt can have come in time to start it.
 func (o *outline) stampedIn(p prompt, joins bool) *span {
 	at := o.place(p)
 	n := slices.IndexFunc(o.turns, func(t span) bool { return t.end >= at })
 	if n < 0 {
 		n = len(o.turns)
 	}
-	if n > 0 && (n == len(o.turns) || at <= o.turns[n].running) {
+	if n > 0 && (n == len(o.turns) || at <= o.turns[n].begin()) {
 		ended := &o.turns[n-1]
 		// An outcome is stamped on receipt, but a message's stamp does not say when it arrived.
 		unknown := p.arrived == p.stamped && ended.running >= 0 && o.log[p.stamped].Type == "user.message"
-		if o.justAfter(p, ended) && !ended.claimed && (joins || unknown || p.arrived < ended.running) {
+		if o.justAfter(p, ended) && !ended.byIdle && (joins || unknown || p.arrived < ended.running) {
 			return ended
 		}
 	}
@@ -214,7 +239,7 @@ func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 		return o.afterLastTurn(p, own), quiet // until then, the next turn may be its own
 	case t == nil, t.running >= at:
 		return own, true // it was stamped on receipt
-	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && (p.arrived < t.running || at > t.end)):
+	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && p.arrived < t.running || at > t.end):
 		return o.origin(t), true
 	case t.last >= at || t.last >= 0 && o.log[t.last].Stamp > e.Stamp:
 		return own, true // it joined the turn

@@ -32,7 +32,7 @@ type Reader struct {
 	session session
 
 	accepted []backfill.Event // the turn's own inputs that are still to be yielded
-	frozen   *Position        // an unmatched cursor, which stands until its events have been repeated
+	frozen   *Position        // an unmatched cursor, which says where the turn stands until its events have been repeated
 	end      ending
 	reading
 	yield func(*backfill.Event) bool // during Step; nil once it has returned false
@@ -148,7 +148,12 @@ func (r *Reader) Begin(now time.Time) Start {
 // Position returns the place after the last event that was yielded.
 func (r *Reader) Position() Position {
 	if r.frozen != nil {
-		return *r.frozen
+		p := *r.frozen
+		if r.matcher == nil { // its window is being repeated
+			p.mark, p.queued = r.window.Mark(), r.queue.slots
+			p.mark.Newest = max(p.mark.Newest, r.frozen.mark.Newest)
+		}
+		return p
 	}
 	p := r.turn
 	p.mark, p.queued, p.phase = r.window.Mark(), r.queue.slots, r.session.phase
@@ -202,11 +207,17 @@ func (r *Reader) seek(events []backfill.Event, state backfill.State, now time.Ti
 		s.add(&events[i], now)
 		over = over || events[i].Kind == backfill.Terminated || events[i].Kind == backfill.Deleted
 	}
+	if !state.Status.Busy.IsZero() {
+		s.hear(busy)
+	}
 	if state.Partial && !s.unbroken {
 		return nil
 	}
 	quiet := over || !state.Behind && !state.Covered.Before(r.lastNews(state).Add(nextTurn))
 	origin, found := s.locate(r.turn.flags, quiet)
+	if found && !quiet && origin.Stamp > now.Add(state.Skew).UnixMicro()+backfill.Near {
+		found = s.log[len(s.log)-1].Key != origin.Key // its stamp may be ahead, which the next event will show
+	}
 	switch {
 	case !r.going():
 		return nil
@@ -280,7 +291,8 @@ func (r *Reader) match(events []backfill.Event, state backfill.State) []backfill
 		}
 		over = over || e.Kind == backfill.Terminated || e.Kind == backfill.Deleted
 	}
-	listed := state.Live || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
+	// Another process's stream may have been ahead of this one.
+	listed := state.Live && (m.news || len(m.keys) >= int(m.mark.Count)) || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
 	if len(events) > 0 && m.match(&r.window) {
 		r.frozen = nil
 	} else if !over && !listed && !m.hopeless() {

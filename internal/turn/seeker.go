@@ -1,6 +1,7 @@
 package turn
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -20,16 +21,34 @@ type seeker struct {
 	newest  int64 // stamp
 	trimmed int64 // the newest stamp of an event whose body is gone
 
-	unbroken   bool // one stream, open since before the send, has carried all of log
-	rested     bool // the first sign of life that it carried was the start of a turn
-	needsWhole bool // only that can tell who is before the input in the queue
-	seen       bool // it has a copy of the input
+	unbroken   bool      // one stream, open since before the send, has carried all of log
+	found      activity  // of the session, when the input was sent
+	needsWhole bool      // only that can tell who is before the input in the queue
+	seen       bool      // it has a copy of the input
+	listedAt   time.Time // when the list first gave one
 	tail       session
 	paused     []backfill.Key // the idles of log that closed no turn
 	// doubt is when the log last gave reason to think that the input has a stamp
 	// which the stream did not carry.
 	doubt   time.Time
 	opening bool // the session has begun to run, and has done no work yet
+}
+
+// An activity is what the first sign from a session says of it.
+type activity uint8
+
+const (
+	unheard activity = iota
+	resting          // an unbroken stream carried the input, and then the start of a turn
+	busy             // any other sign
+)
+
+// hear takes a sign. Only the first counts.
+func (s *seeker) hear(sign activity) {
+	if !s.unbroken || !s.seen {
+		sign = busy
+	}
+	s.found = cmp.Or(s.found, sign)
 }
 
 // A search is a reading of the log from the session's start, which a time filter cannot hide an input from.
@@ -49,6 +68,14 @@ func (s *seeker) add(e *backfill.Event, now time.Time) {
 	s.placeEchoes(e)
 	s.unbroken = s.unbroken && e.Via != backfill.Listed && e.Kind != backfill.Break
 	s.seen, s.newest = s.seen || s.isInput(e), max(s.newest, e.Stamp)
+	if s.isInput(e) && e.Via != backfill.Carried && s.listedAt.IsZero() {
+		s.listedAt = now
+	}
+	if e.Kind == backfill.Running {
+		s.hear(resting)
+	} else if e.Kind == backfill.Answer || e.Stamp != 0 && !e.Kind.Input() {
+		s.hear(busy)
+	}
 	s.log = append(s.log, *e)
 	s.watch(e, now)
 	if s.cost += e.Cost(); s.cost > backfill.HoldLimit {
@@ -91,9 +118,6 @@ func (s *seeker) watch(e *backfill.Event, now time.Time) {
 	}
 	switch {
 	case e.Kind == backfill.Running:
-		s.rested = s.rested || s.unbroken && !slices.ContainsFunc(s.log[:len(s.log)-1], func(e backfill.Event) bool {
-			return e.Kind == backfill.Answer || e.Stamp != 0 && !e.Kind.Input()
-		})
 		if s.opening = s.tail.phase.resting(); s.opening {
 			s.doubt = now.Add(nextTurn)
 		}
@@ -153,8 +177,13 @@ func (s *seeker) locate(f flags, quiet bool) (backfill.Origin, bool) {
 // originAt returns the first stamped event from log[at] on, as an origin.
 func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 	for i := at; i < len(log); i++ {
-		if e := &log[i]; e.Stamp != 0 {
-			return backfill.Origin{Key: e.Key, Stamp: e.Stamp}, true
+		// The list can show another input's stamp long after its place.
+		if e := &log[i]; e.Stamp != 0 && (i == at || e.Via == backfill.Carried || !e.Kind.Input()) {
+			origin := backfill.Origin{Key: e.Key, Stamp: e.Stamp}
+			if i+1 < len(log) && log[i+1].Via == backfill.Carried {
+				origin.Refine(&log[i+1])
+			}
+			return origin, true
 		}
 	}
 	return backfill.Origin{}, false
