@@ -110,7 +110,7 @@ func (j *judge) awaiting() {
 		switch newest := max(s.newest, 1); {
 		case newest == s.overdue:
 			return 0
-		case newest < s.overdue, s.listedAt.IsZero() && !j.state.Live:
+		case newest < s.overdue, s.listedAt.IsZero() && (s.newest == 0 || !j.state.Live):
 			return backfill.LongLag // the list may lag by more than usual
 		}
 		return d

@@ -48,7 +48,7 @@ type prompt struct {
 // Servers stamp a prompt as its turn begins, as it ends, just after its idle, or
 // never. So a prompt is taken up by the turn in which it is stamped, or else by the
 // first turn after its arrival that has no other prompt.
-func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
+func (s *seeker) locatePrompt(quiet, checked bool) (backfill.Origin, bool) {
 	o := outlineOf(s.log, s.paused)
 	n := slices.IndexFunc(o.prompts, func(p prompt) bool { return p.key == s.key })
 	mine := o.prompts[n]
@@ -68,7 +68,7 @@ func (s *seeker) locatePrompt(quiet bool) (backfill.Origin, bool) {
 		return o.origin(t), true
 	case !s.whole:
 		s.needsWhole = true // the session was busy, so others may be in the queue, from any time before
-	default:
+	case checked: // the list has been asked for its stamp
 		for _, p := range o.prompts[:n] {
 			if t := o.firstFree(p); t != nil && p.stamped < 0 {
 				t.claimed = true

@@ -9,8 +9,8 @@ import (
 const (
 	// maxMatched is the largest window that a cursor is matched to.
 	maxMatched = 1 << 20
-	// maxStrays is how many events from before the origin are tried as delivered.
-	maxStrays = 64
+	// maxOutliers is how many events are tried as delivered out of their place.
+	maxOutliers = 64
 )
 
 // A matcher works out which events a cursor's mark stands for. Until it knows, it holds the log back.
@@ -21,8 +21,9 @@ type matcher struct {
 	mark   backfill.Mark
 	keys   []backfill.Key
 	stamps []int64
-	// strays are listed before the origin. The stream may have carried one after it.
-	strays []backfill.Event
+	// outliers may have been carried far from where they are listed: those from before
+	// the origin, and the newest, whose stamp may be ahead.
+	outliers []backfill.Event
 
 	held       []backfill.Event
 	cost       int
@@ -35,12 +36,14 @@ type matcher struct {
 // add takes the next event. counted says that a mark would have it, if it was yielded.
 func (m *matcher) add(e *backfill.Event, counted bool) {
 	inWindow := counted && e.Stamp != 0 && e.Stamp <= m.mark.Newest
+	if inWindow && (e.Via == backfill.Earlier || e.Stamp == m.mark.Newest) {
+		m.outliers = append(m.outliers[max(0, len(m.outliers)-maxOutliers):], backfill.Event{Key: e.Key, Stamp: e.Stamp})
+	}
 	switch {
-	case e.Via == backfill.Earlier && inWindow:
-		m.strays = append(m.strays[max(0, len(m.strays)-maxStrays):], backfill.Event{Key: e.Key, Stamp: e.Stamp})
+	case e.Via == backfill.Earlier:
 	case inWindow:
 		m.keys, m.stamps = append(m.keys, e.Key), append(m.stamps, e.Stamp)
-	case counted && e.Kind != backfill.Break && e.Via != backfill.Earlier:
+	case counted && e.Kind != backfill.Break:
 		m.news = true
 	}
 	if !e.Kind.Input() {
@@ -60,21 +63,35 @@ func (m *matcher) hopeless() bool {
 
 // match adds the delivered events to a window, if it can tell which they are.
 func (m *matcher) match(window *backfill.Window) bool {
-	undelivered, ok := m.mark.Match(m.keys)
-	for _, stray := range m.strays {
-		if ok {
-			break
+	if matchInto(window, m.mark, m.keys, m.stamps) {
+		return true
+	}
+	for _, outlier := range m.outliers {
+		mark, keys, stamps := m.mark, m.keys, m.stamps
+		mark.Count, mark.Sum = mark.Count-1, mark.Sum^outlier.Key
+		if i := slices.Index(keys, outlier.Key); i >= 0 {
+			keys, stamps = slices.Concat(keys[:i], keys[i+1:]), slices.Concat(stamps[:i], stamps[i+1:])
 		}
-		without := m.mark
-		without.Count, without.Sum = without.Count-1, without.Sum^stray.Key
-		if undelivered, ok = without.Match(m.keys); ok {
-			window.Add(stray.Key, stray.Stamp)
+		if matchInto(window, mark, keys, stamps) {
+			add(window, outlier.Key, outlier.Stamp)
+			return true
 		}
 	}
-	for i := 0; ok && i < len(m.keys); i++ {
-		if _, skip := slices.BinarySearch(undelivered, i); !skip && !window.Has(m.keys[i]) {
-			window.Add(m.keys[i], m.stamps[i])
+	return false
+}
+
+func matchInto(window *backfill.Window, mark backfill.Mark, keys []backfill.Key, stamps []int64) bool {
+	undelivered, ok := mark.Match(keys)
+	for i := 0; ok && i < len(keys); i++ {
+		if _, skip := slices.BinarySearch(undelivered, i); !skip {
+			add(window, keys[i], stamps[i])
 		}
 	}
 	return ok
+}
+
+func add(window *backfill.Window, key backfill.Key, stamp int64) {
+	if !window.Has(key) {
+		window.Add(key, stamp)
+	}
 }

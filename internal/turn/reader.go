@@ -214,7 +214,7 @@ func (r *Reader) seek(events []backfill.Event, state backfill.State, now time.Ti
 		return nil
 	}
 	quiet := over || !state.Behind && !state.Covered.Before(r.lastNews(state).Add(nextTurn))
-	origin, found := s.locate(r.turn.flags, quiet)
+	origin, found := s.locate(r.turn.flags, quiet, state.Listed)
 	if found && !quiet && origin.Stamp > now.Add(state.Skew).UnixMicro()+backfill.Near {
 		found = s.log[len(s.log)-1].Key != origin.Key // its stamp may be ahead, which the next event will show
 	}

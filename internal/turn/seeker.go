@@ -148,8 +148,9 @@ func (s *seeker) trim() {
 	s.log, s.cost = kept[max(0, len(kept)-keep):], 0
 }
 
-// locate returns the turn's origin, if the log shows it. quiet says that nothing more is on its way.
-func (s *seeker) locate(f flags, quiet bool) (backfill.Origin, bool) {
+// locate returns the turn's origin, if the log shows it. quiet says that nothing
+// more is on its way, and listed is when the last pass began.
+func (s *seeker) locate(f flags, quiet bool, listed time.Time) (backfill.Origin, bool) {
 	if f.has(interrupting) && s.unbroken {
 		return originAt(s.log, 0) // an interrupt's turn is whichever one is running
 	}
@@ -167,7 +168,7 @@ func (s *seeker) locate(f flags, quiet bool) (backfill.Origin, bool) {
 	case at < 0, f.has(anonymous) && log[at].Via != backfill.Carried && !quiet:
 		return backfill.Origin{}, false
 	case log[at].Kind == backfill.Prompt:
-		return s.locatePrompt(quiet)
+		return s.locatePrompt(quiet, !listed.Before(s.doubt))
 	case log[at].Via == backfill.Queued:
 		return backfill.Origin{}, false
 	}
