@@ -1,5 +1,7 @@
 package backfill
 
+import "slices"
+
 // A hold keeps what an unproven stream has carried, in the stream's order.
 //
 // Invariants: marks has exactly the stamped events of events, and events[:flowed]
@@ -34,20 +36,31 @@ func (h *hold) has(key Key) bool {
 }
 
 // reach records that the list has come to a held event. It returns the events that
-// are now due: no event overtakes one that the stream carried before it, unless
-// that one's stamp must be ahead.
+// are now due: no event overtakes one that the stream carried before it.
 func (h *hold) reach(reached *Event) []Event {
 	h.marks[reached.Key] = true
-	n := 0
+	n, at := 0, slices.IndexFunc(h.events, func(e Event) bool { return e.Key == reached.Key && e.Stamp != 0 })
 	for i := range h.events {
 		e := &h.events[i]
 		if e.Stamp != 0 && h.marks[e.Key] {
 			n = i + 1
-		} else if e.Stamp != 0 && !e.misplaced && e.Stamp-reached.Stamp <= MaxEarly {
+		} else if e.Stamp != 0 && !e.misplaced && (i > at || awaited(e, reached)) {
 			break
 		}
 	}
 	return h.take(n)
+}
+
+// awaited reports whether the list is about to reach e, now that it has reached an
+// event that was carried later. If not, e is stamped ahead, or fell on a page that had been read.
+func awaited(e, reached *Event) bool {
+	distance := e.Stamp - reached.Stamp
+	return reached.Kind.Input() || e.Kind.Ends() || distance >= 0 && distance <= MaxEarly
+}
+
+// blocked reports whether the list has reached an event that is still held.
+func (h *hold) blocked() bool {
+	return slices.ContainsFunc(h.events, func(e Event) bool { return h.marks[e.Key] })
 }
 
 // take removes and returns the first n events.

@@ -88,6 +88,9 @@ func (m *Merge) Drop() {
 			m.log.addUnstamped(&e)
 		}
 	}
+	if m.pass != nil && m.link.hold.blocked() {
+		m.pass.withhold() // it has gone past an event that only the next pass can give
+	}
 	m.link = link{}
 	m.log.ready = append(m.log.ready, Event{Kind: Break})
 }

@@ -26,6 +26,13 @@ type pass struct {
 	recovered int
 }
 
+// withhold leaves the rest of the pass to the next one, which follows at once.
+func (p *pass) withhold() {
+	if p.withheld == nil {
+		p.withheld = map[Key]bool{}
+	}
+}
+
 // lastPass is what is kept of the passes that have ended.
 type lastPass struct {
 	began    time.Time
@@ -162,9 +169,7 @@ func (m *Merge) list(e *Event, now time.Time) {
 	}
 	// Nobody stops at an old turn's idle while reading a whole history.
 	if e.Kind.Ends() && (p.withheld != nil || !e.settled && !p.history) {
-		if p.withheld == nil {
-			p.withheld = map[Key]bool{}
-		}
+		p.withhold()
 		p.withheld[e.Key] = true
 	}
 	if p.withheld != nil {

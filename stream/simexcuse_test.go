@@ -71,8 +71,9 @@ func (v *verdict) nearMisstampedEdge(i int) bool {
 func (v *verdict) outside(i int) bool {
 	at := v.log[i].ProcessedAt
 	start := v.log[v.from].ProcessedAt
-	if v.log[v.from].Type == "session.status_running" && v.mode == "turn" && v.mayFrom > 0 && !strings.HasPrefix(v.log[i].Type, "session.") {
-		// Work before a turn's start is still that turn's, unless it is near the idle before.
+	usageBefore := v.to >= 2 && v.log[v.to-2].ProcessedAt.Before(start)
+	if v.log[v.from].Type == "session.status_running" && v.mode == "turn" && v.mayFrom > 0 && !strings.HasPrefix(v.log[i].Type, "session.") && !usageBefore {
+		// Work before a turn's start is still that turn's, unless it is near the idle before, or looks like an ended turn's.
 		start = earliest(start, v.log[v.mayFrom-1].ProcessedAt.Add(17*time.Second))
 	}
 	return !at.After(start) || !at.Before(v.log[v.to-1].ProcessedAt)

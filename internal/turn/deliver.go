@@ -279,7 +279,7 @@ func (r *Reader) deliverPreview(e *backfill.Event) {
 	const maxOpen = 64
 	open := slices.Contains(r.previews, e.Key)
 	switch {
-	case !r.opts.Previews, e.Via == backfill.Earlier, r.frozen != nil:
+	case !r.opts.Previews, e.Via == backfill.Earlier, r.reached < r.target:
 		return
 	case open == (e.Kind == backfill.PreviewStart), r.window.Has(e.Key):
 		return

@@ -141,6 +141,8 @@ func (j *judge) giveUp(why string) {
 	if s := j.seeker; s != nil && !s.whole {
 		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
 		return
+	} else if s != nil && j.state.Listed.Before(s.doubt) {
+		return
 	}
 	j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
 }

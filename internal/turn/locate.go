@@ -59,6 +59,10 @@ func (s *seeker) locatePrompt(quiet, checked bool) (backfill.Origin, bool) {
 		}
 	}
 	if mine.stamped >= 0 {
+		// Only the whole log is sure to have given the other prompts their own turns.
+		if s.needsWhole = !s.whole && slices.ContainsFunc(o.turns, func(t span) bool { return t.byIdle && o.justAfterOnly(mine, &t) }); s.needsWhole {
+			return backfill.Origin{}, false
+		}
 		return o.byStamp(mine, quiet)
 	}
 	t := o.firstFree(mine)
@@ -118,7 +122,7 @@ func outlineOf(log []backfill.Event, paused []backfill.Key) *outline {
 			continue
 		case e.Via == backfill.Earlier:
 			continue
-		case e.Kind == backfill.Running && (t == nil || !resumes && t.first >= 0):
+		case e.Kind == backfill.Running && (t == nil || !resumes):
 			open(i)
 		case closes, !between && (e.Kind.Works() || pauses):
 			if t == nil {
@@ -179,7 +183,19 @@ func (o *outline) place(p prompt) int {
 // justAfter reports whether a prompt's stamp comes so soon after a turn's end that it may be that turn's.
 func (o *outline) justAfter(p prompt, t *span) bool {
 	stamp := o.log[p.stamped].Stamp
-	return t.idle >= 0 && stamp >= o.log[t.idle].Stamp && stamp-t.newest <= lateStamp
+	if t.idle < 0 || stamp < o.log[t.idle].Stamp {
+		return false
+	}
+	// Any one of the turn's last events may be stamped early.
+	return stamp-t.newest <= lateStamp || slices.ContainsFunc(o.log[t.begin():t.idle], func(e backfill.Event) bool {
+		return !e.Kind.Input() && e.Stamp <= stamp && stamp-e.Stamp <= lateStamp
+	})
+}
+
+// justAfterOnly is justAfter, for a stamp that no later turn had begun before.
+func (o *outline) justAfterOnly(p prompt, t *span) bool {
+	at := o.place(p)
+	return o.justAfter(p, t) && !slices.ContainsFunc(o.turns, func(next span) bool { return next.begin() > t.idle && next.begin() < at })
 }
 
 // stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet

@@ -147,17 +147,15 @@ func (r *Reader) Begin(now time.Time) Start {
 
 // Position returns the place after the last event that was yielded.
 func (r *Reader) Position() Position {
-	if r.frozen != nil {
-		p := *r.frozen
-		if r.matcher == nil { // its window is being repeated
-			p.mark, p.queued = r.window.Mark(), r.queue.slots
-			p.mark.Newest = max(p.mark.Newest, r.frozen.mark.Newest)
-		}
-		return p
-	}
 	p := r.turn
-	p.mark, p.queued, p.phase = r.window.Mark(), r.queue.slots, r.session.phase
-	if r.reached < r.target {
+	if p.phase = r.session.phase; r.frozen != nil {
+		if p = *r.frozen; r.matcher != nil {
+			return p
+		}
+	}
+	p.mark, p.queued = r.window.Mark(), r.queue.slots
+	if r.reached < r.target || r.frozen != nil {
+		p.mark.Newest = max(p.mark.Newest, r.target)
 		return p // the open work is still being learnt again
 	}
 	w := &r.session.work

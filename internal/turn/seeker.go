@@ -168,7 +168,7 @@ func (s *seeker) locate(f flags, quiet bool, listed time.Time) (backfill.Origin,
 	case at < 0, f.has(anonymous) && log[at].Via != backfill.Carried && !quiet:
 		return backfill.Origin{}, false
 	case log[at].Kind == backfill.Prompt:
-		return s.locatePrompt(quiet, !listed.Before(s.doubt))
+		return s.locatePrompt(quiet, quiet || !listed.Before(s.doubt))
 	case log[at].Via == backfill.Queued:
 		return backfill.Origin{}, false
 	}
