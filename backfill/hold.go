@@ -30,6 +30,14 @@ func (h *hold) add(e *Event, future bool) {
 	h.cost += e.Cost()
 }
 
+// dropEcho forgets the echo of an input that has been given out with its stamp.
+func (h *hold) dropEcho(stamped *Event) {
+	if i := slices.IndexFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp == 0 && e.Key == stamped.Identity() }); i >= 0 {
+		h.cost -= h.events[h.flowed+i].Cost()
+		h.events = slices.Delete(h.events, h.flowed+i, h.flowed+i+1)
+	}
+}
+
 func (h *hold) has(key Key) bool {
 	_, ok := h.marks[key]
 	return ok

@@ -133,6 +133,9 @@ func (m *Merge) repeats(e *Event) bool {
 
 func (m *Merge) carryRepeat(e *Event, now time.Time) {
 	l := &m.link
+	if e.Kind.Input() {
+		l.hold.dropEcho(e)
+	}
 	if l.behind == e.Key {
 		l.behind = 0
 	}

@@ -42,6 +42,9 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 	case e.Key == o.Key && e.Stamp != 0:
 		// A list in insertion order has an input where it was queued, which is too soon.
 		o.seen, o.passed = true, !e.Kind.Input() || e.Via == Carried
+		if e.Kind == Running && o.running { // the log lacks the idle between the two
+			out = o.End(out)
+		}
 		out = append(out, o.lead...)
 		o.lead = nil
 	case later, e.Kind == Terminated, e.Kind == Deleted:

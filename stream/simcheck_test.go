@@ -200,7 +200,7 @@ func (v *verdict) turnEnding() string {
 	if began, paused := v.truth.paused[last.ID]; paused && began < v.from {
 		v.to = v.index(last) + 1
 	}
-	if !v.terminated && last.Type != "session.status_idle" && v.has(v.to-1) && !v.misstamped(v.index(last)) {
+	if !v.terminated && last.Type != "session.status_idle" && v.has(v.to-1) && !v.mayTrail(v.index(last)) {
 		return "out of order: the idle is not last"
 	}
 	return ""
@@ -215,7 +215,7 @@ func (v *verdict) wrongError() string {
 	case len(v.got) == 0 && (statusOf(v.err) != 0 || errors.Is(v.err, stream.ErrNotProcessed)):
 	case errors.Is(v.err, stream.ErrNotProcessed) && v.answeredNothing():
 	case errors.Is(v.err, stream.ErrNotProcessed) && v.mayGiveUp():
-	case errors.Is(v.err, stream.ErrTimeLimit) && v.mayWaitForEver():
+	case errors.Is(v.err, stream.ErrTimeLimit) && len(v.stored) > 0 && v.mayWaitForEver():
 	default:
 		return "unexpected error: " + v.err.Error()
 	}

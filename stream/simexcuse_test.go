@@ -25,7 +25,17 @@ func (v *verdict) looseInput(i int) bool {
 // mayMove: order is that of the stamps where only the list has it, and is given up past 10 s of lag.
 func (v *verdict) mayMove(i int) bool {
 	return v.misstamped(i) || v.looseInput(i) || v.longLag() || v.nearMisstampedEdge(i) || v.restsWithStray(i) ||
-		v.beforeMisstampedStart(i)
+		v.beforeMisstampedStart(i) || isInput(v.log[i].Type) && v.overtaken(i)
+}
+
+// overtaken reports whether a later event is stamped before this one.
+func (v *verdict) overtaken(i int) bool {
+	return slices.ContainsFunc(v.log[i+1:], func(e streamtest.Event) bool { return e.ProcessedAt.Before(v.log[i].ProcessedAt) })
+}
+
+// mayTrail: an event can follow its turn's idle if its stamp is wrong, or those of the idle and the session.usage both are.
+func (v *verdict) mayTrail(i int) bool {
+	return v.misstamped(i) || v.to >= 2 && v.misstamped(v.to-1) && v.misstamped(v.to-2)
 }
 
 // beforeMisstampedStart reports whether a turn, or a stream, began with an event that is stamped before this earlier one.
@@ -176,8 +186,12 @@ func (v *verdict) mayTakeAnothersTurn(input int) bool {
 }
 
 // mayWaitForEver: the event that a turn misses, because it is stamped before it, can be a call or its idle.
+// And old work that is stamped ahead can look like a turn that has begun.
 func (v *verdict) mayWaitForEver() bool {
 	input := v.takenUp()
+	if last := v.index(v.stored[len(v.stored)-1]); last >= 0 && last < input && v.truth.commits[last].misstamp > 0 {
+		return true
+	}
 	for i := input + 1; input >= 0 && i < len(v.log); i++ {
 		awaited := strings.HasSuffix(v.log[i].Type, "tool_use") || v.closes(v.log[i])
 		if awaited && !v.has(i) && v.misstamped(i) && !v.log[i].ProcessedAt.After(v.truth.commits[input].at.Add(v.opts.ClockSkew+time.Millisecond)) {

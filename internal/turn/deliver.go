@@ -76,7 +76,7 @@ func (r *Reader) deliver(e *backfill.Event) {
 	case e.Kind.Input():
 		r.deliverInput(e)
 	default:
-		if r.session.takesPrompt(e) {
+		if r.session.takesPrompt(e) && e.Stamp > r.target { // a cursor knows what was taken up before it
 			r.takePrompt(e)
 		}
 		if !r.going() {
@@ -253,10 +253,7 @@ func (r *Reader) admitAhead(events []backfill.Event) []backfill.Event {
 // deliverAhead yields an event ahead of a gap that is slow to close. What it says of
 // the session waits until it comes again in order.
 func (r *Reader) deliverAhead(e *backfill.Event) {
-	atAnyTime := e.Kind == backfill.Other || e.Kind == backfill.Interrupt || e.Stamp == 0
-	if !atAnyTime && r.session.phase.resting() {
-		r.session.phase = phaseTaken // so that the cursor does not say that the session rests
-	}
+	r.ahead = max(r.ahead, e.Stamp)
 	switch {
 	case !e.Kind.Input():
 		if r.count(e) {

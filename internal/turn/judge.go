@@ -149,8 +149,7 @@ func (j *judge) giveUp(why string) {
 
 // matching judges a loop whose cursor the log has yet to reach.
 func (j *judge) matching() {
-	at := j.frozen
-	if !j.matcher.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
+	if at := j.frozen; !j.matcher.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
 		j.Over = true // the list lags, and nothing has happened since the cursor
 		return
 	}

@@ -290,7 +290,7 @@ func (o *outline) unworked(t *span, e *backfill.Event, at int) bool {
 		return t.first >= at
 	}
 	if t.claimed {
-		return o.log[t.first].Stamp >= e.Stamp
+		return since <= lateStamp || o.log[t.first].Stamp >= e.Stamp
 	}
 	return since < backfill.MaxEarly
 }

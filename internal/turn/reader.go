@@ -47,6 +47,7 @@ type reading struct {
 
 	target     int64          // the newest stamp that had been yielded when the log began
 	reached    int64          // the newest that the log has given
+	ahead      int64          // the newest that was yielded ahead of a gap
 	before     phase          // of the session, before the origin
 	previews   []backfill.Key // whose start has been yielded
 	overtaking backfill.Overtaking
@@ -123,7 +124,7 @@ func (r *Reader) Begin(now time.Time) Start {
 	}
 	unmatched := r.matcher != nil
 	r.reading = reading{began: now, target: at.mark.Newest}
-	r.session = session{phase: r.session.phase}
+	r.session = session{phase: at.phase}
 	r.turn.start, r.turn.open = at.start, at.open
 	for i := range r.queue.inputs {
 		r.queue.inputs[i].placed, r.queue.inputs[i].echoed = false, false
@@ -148,7 +149,10 @@ func (r *Reader) Begin(now time.Time) Start {
 // Position returns the place after the last event that was yielded.
 func (r *Reader) Position() Position {
 	p := r.turn
-	if p.phase = r.session.phase; r.frozen != nil {
+	if p.phase = r.session.phase; r.ahead > r.reached && p.phase.resting() && r.end == notEnded {
+		p.phase = phaseTaken // a turn may have begun in the gap
+	}
+	if r.frozen != nil {
 		if p = *r.frozen; r.matcher != nil {
 			return p
 		}

@@ -52,26 +52,31 @@ func nothingSent(time.Time) []Sent { return nil }
 
 func TestTurnIsAFilterOverTheLog(t *testing.T) {
 	for name, tc := range map[string]struct{ log, want string }{
-		"stamped as it begins":            {"running@1 mine@1.1 a@2 idle@3 running2@4", "running a idle ."},
-		"behind another turn":             {"a@1 idle@2 running@3 mine@3.1 b@4 idle2@5", "running b idle2 ."},
-		"joining one":                     {"running@1 prompt@1.1 a@2 mine@9 b@10 idle@11", "b idle ."},
-		"with work stamped early":         {"*idle@1 *early@8.9 *running@9 *mine@9.1 *idle2@10", "early running idle2 ."},
-		"through a wait for an answer":    {"running@1 mine@1.1 blocked@2 running2@3 idle@4", "running blocked running2 idle ."},
-		"through a workflow run":          {"running@1 mine@1.1 created1@2 ended2@3 idle@4 ended1@5 running2@6 idle2@7", "running created1 ended2 idle ended1 running2 idle2 ."},
-		"to an interrupt's idle":          {"running@1 mine@1.1 created1@2 interrupt@3 idle@4", "running created1 interrupt idle ."},
-		"never stamped":                   {"mine running@1 a@2 idle@3", "running a idle ."},
-		"but another's is stamped":        {"mine running@1 prompt@1.1 a@2 idle@3", ""},
-		"or the session was busy":         {"mine a@1 idle@2 running@3 b@4", "reopen"},
-		"or the turn only resumes":        {"mine blocked@1 running@2 a@3 idle@4", ""},
-		"or a job's end wakes it":         {"mine ended1@1 running@2 a@3 idle@4", "reopen"},
-		"the last turn's is stamped late": {"mine running@2 *prompt@1 a@3 idle@4", "running a idle ."},
-		"stamped just after its idle":     {"*mine@3.001 *running@1 *a@2 *idle@3 *running2@3.002 *b@4", "running a idle ."},
-		"stamped just before its start":   {"*running@1 *prompt@1.1 *idle@3 *mine@3.001 *running2@3.002 *b@4 *idle2@5", "running2 b idle2 ."},
-		"stamped as it ends":              {"running@1 a@30 mine@31 idle@32", "running a idle ."},
+		"stamped as it begins":               {"running@1 mine@1.1 a@2 idle@3 running2@4", "running a idle ."},
+		"behind another turn":                {"a@1 idle@2 running@3 mine@3.1 b@4 idle2@5", "running b idle2 ."},
+		"joining one":                        {"running@1 prompt@1.1 a@2 mine@9 b@10 idle@11", "b idle ."},
+		"with work stamped early":            {"*idle@1 *early@8.9 *running@9 *mine@9.1 *idle2@10", "early running idle2 ."},
+		"through a wait for an answer":       {"running@1 mine@1.1 blocked@2 running2@3 idle@4", "running blocked running2 idle ."},
+		"through a workflow run":             {"running@1 mine@1.1 created1@2 ended2@3 idle@4 ended1@5 running2@6 idle2@7", "running created1 ended2 idle ended1 running2 idle2 ."},
+		"to an interrupt's idle":             {"running@1 mine@1.1 created1@2 interrupt@3 idle@4", "running created1 interrupt idle ."},
+		"never stamped":                      {"mine running@1 a@2 idle@3", "running a idle ."},
+		"but another's is stamped":           {"mine running@1 prompt@1.1 a@2 idle@3", ""},
+		"or the session was busy":            {"mine a@1 idle@2 running@3 b@4", "reopen"},
+		"or the turn only resumes":           {"mine blocked@1 running@2 a@3 idle@4", ""},
+		"or a job's end wakes it":            {"mine ended1@1 running@2 a@3 idle@4", "reopen"},
+		"the last turn's is stamped late":    {"mine running@2 *prompt@1 a@3 idle@4", "running a idle ."},
+		"stamped just after its idle":        {"*mine@3.001 *running@1 *a@2 *idle@3 *running2@3.002 *b@4", "running a idle ."},
+		"stamped just before its start":      {"*running@1 *prompt@1.1 *idle@3 *mine@3.001 *running2@3.002 *b@4 *idle2@5", "reopen"},
+		"whole: stamped before its start":    {"*running@1 *prompt@1.1 *idle@3 *mine@3.001 *running2@3.002 *b@4 *idle2@5", "running2 b idle2 ."},
+		"whole: behind one in the queue":     {"*prompt *mine *running@1 *a@2 *idle@3 *running2@4 *b@5 *idle2@6", "running2 b idle2 ."},
+		"whole: stamped late with another":   {"*prompt@3.001 *mine@3.002 *running@1 *a@2 *idle@3 *running2@9 *b@10", "running a idle ."},
+		"behind turns whose starts it lacks": {"mine a@9 idle@10 running@11 b@12 idle2@13 *prompt@1 *prompt2@10.001 *mine@13.001", "running b idle2 ."},
+		"stamped as it ends":                 {"running@1 a@30 mine@31 idle@32", "running a idle ."},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, state := newReader(Position{}), backfill.State{Live: true, Listed: epoch.Add(time.Minute)}
 			r.Sent(logOf("mine"), epoch)
+			r.seeker.whole = strings.HasPrefix(name, "whole")
 			var got []string
 			for _, batch := range batches(logOf(tc.log)) {
 				r.Step(batch, state, epoch, func(e *backfill.Event) bool { got = append(got, e.ID); return true })
