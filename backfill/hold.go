@@ -4,26 +4,31 @@ import "slices"
 
 // A hold keeps what an unproven stream has carried, in the stream's order.
 //
-// Invariants: marks has exactly the stamped events of events, and events[:flowed]
-// have been passed on as [Ahead].
+// Invariants: reached has exactly the events of events that can be proof, and
+// events[:flowed] have been passed on as [Ahead].
 type hold struct {
-	events []Event
-	marks  map[Key]bool // true once the list has reached the event
-	flowed int
-	cost   int
+	events  []Event
+	reached map[Key]bool // true once the list has shown the event
+	blocked int          // how many are true: they wait for one that was carried before them
+	flowed  int
+	cost    int
 }
+
+// provable reports whether the list's copy of e shows that the list has all of the gap.
+// An Earlier event, which a stream carries if it is another Merge's log, may be in the gap itself.
+func provable(e *Event) bool { return e.Stamp != 0 && e.Via != Earlier }
 
 // add holds e. If its stamp is in the future the list has it out of place, so
 // that nothing should wait for the list to reach it.
 func (h *hold) add(e *Event, future bool) {
-	if e.Stamp != 0 {
+	if provable(e) {
 		if h.has(e.Key) {
 			return
 		}
-		if h.marks == nil {
-			h.marks = map[Key]bool{}
+		if h.reached == nil {
+			h.reached = map[Key]bool{}
 		}
-		h.marks[e.Key] = false
+		h.reached[e.Key] = false
 	}
 	h.events = append(h.events, *e)
 	h.events[len(h.events)-1].misplaced = future
@@ -32,28 +37,33 @@ func (h *hold) add(e *Event, future bool) {
 
 // dropEcho forgets the echo of an input that has been given out with its stamp.
 func (h *hold) dropEcho(stamped *Event) {
-	if i := slices.IndexFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp == 0 && e.Key == stamped.Identity() }); i >= 0 {
+	key := stamped.Identity()
+	if i := slices.IndexFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp == 0 && e.Key == key }); i >= 0 {
 		h.cost -= h.events[h.flowed+i].Cost()
 		h.events = slices.Delete(h.events, h.flowed+i, h.flowed+i+1)
 	}
 }
 
 func (h *hold) has(key Key) bool {
-	_, ok := h.marks[key]
+	_, ok := h.reached[key]
 	return ok
 }
 
 // reach records that the list has come to a held event. It returns the events that
 // are now due: no event overtakes one that the stream carried before it.
-func (h *hold) reach(reached *Event) []Event {
-	h.marks[reached.Key] = true
-	n, at := 0, slices.IndexFunc(h.events, func(e Event) bool { return e.Key == reached.Key && e.Stamp != 0 })
+func (h *hold) reach(key Key) []Event {
+	if !h.reached[key] {
+		h.reached[key] = true
+		h.blocked++
+	}
+	n, at := 0, slices.IndexFunc(h.events, func(e Event) bool { return e.Key == key && provable(&e) })
 	for i := range h.events {
-		e := &h.events[i]
-		if e.Stamp != 0 && h.marks[e.Key] {
+		switch e := &h.events[i]; {
+		case !provable(e):
+		case h.reached[e.Key]:
 			n = i + 1
-		} else if e.Stamp != 0 && !e.misplaced && (i > at || awaited(e, reached)) {
-			break
+		case !e.misplaced && (i > at || awaited(e, &h.events[at])):
+			return h.take(n)
 		}
 	}
 	return h.take(n)
@@ -61,23 +71,40 @@ func (h *hold) reach(reached *Event) []Event {
 
 // awaited reports whether the list is about to reach e, now that it has reached an
 // event that was carried later. If not, e is stamped ahead, or fell on a page that had been read.
-func awaited(e, reached *Event) bool {
-	distance := e.Stamp - reached.Stamp
-	return reached.Kind.Input() || e.Kind.Ends() || distance >= 0 && distance <= MaxEarly
+func awaited(e, later *Event) bool {
+	switch distance := e.Stamp - later.Stamp; {
+	case e.Kind.Ends(), later.Kind.Input() && later.Via != Carried:
+		return true
+	case distance < 0:
+		return later.Kind.Input() // a list in insertion order has it too soon
+	default:
+		return distance <= MaxEarly
+	}
 }
 
-// blocked reports whether the list has reached an event that is still held.
-func (h *hold) blocked() bool {
-	return slices.ContainsFunc(h.events, func(e Event) bool { return h.marks[e.Key] })
+// oldestBlocked returns the oldest stamp of an event that the list has shown and that is still held.
+func (h *hold) oldestBlocked() int64 {
+	oldest := NoStamp
+	for i := 0; h.blocked > 0 && i < len(h.events); i++ {
+		if e := &h.events[i]; provable(e) && h.reached[e.Key] {
+			oldest = min(oldest, e.Stamp)
+		}
+	}
+	return oldest
 }
 
 // take removes and returns the first n events.
 func (h *hold) take(n int) []Event {
 	taken := h.events[:n:n]
 	for i := range taken {
-		if h.cost -= taken[i].Cost(); taken[i].Stamp != 0 {
-			delete(h.marks, taken[i].Key)
+		e := &taken[i]
+		if h.cost -= e.Cost(); !provable(e) {
+			continue
 		}
+		if h.reached[e.Key] {
+			h.blocked--
+		}
+		delete(h.reached, e.Key)
 	}
 	if h.events, h.flowed = h.events[n:], max(h.flowed-n, 0); len(h.events) == 0 {
 		*h = hold{}
@@ -85,14 +112,21 @@ func (h *hold) take(n int) []Event {
 	return taken
 }
 
-// flow appends to out, as Ahead, the events that have not flowed yet. It stops at an
-// end, which waits for proof. Past the limit it forgets the oldest: the list has them.
-func (h *hold) flow(out []Event) []Event {
-	for ; h.flowed < len(h.events) && !h.events[h.flowed].Kind.Ends(); h.flowed++ {
+// flow gives out, as Ahead, the events that have not flowed yet. It stops at an end,
+// which waits for proof, and at an Earlier event, which waits for the list. Past the
+// limit it forgets the oldest: the list has them.
+func (h *hold) flow(out *log) {
+	for ; h.flowed < len(h.events); h.flowed++ {
 		e := &h.events[h.flowed]
+		if e.Via == Earlier && out.has(e) {
+			continue
+		}
+		if e.Via == Earlier || e.Kind.Ends() {
+			break
+		}
 		ahead := *e
 		ahead.Via, ahead.Floor = Ahead, 0
-		if out = append(out, ahead); e.Kind.Preview() {
+		if out.ready = append(out.ready, ahead); e.Kind.Preview() {
 			h.cost -= len(e.Raw)
 			*e = Event{Kind: PreviewDelta} // it does not come again
 		}
@@ -100,28 +134,6 @@ func (h *hold) flow(out []Event) []Event {
 	for h.full() && h.flowed > 0 {
 		clear(h.take(1))
 	}
-	return out
 }
 
 func (h *hold) full() bool { return h.cost > HoldLimit }
-
-// Overtaking is for a reader that leaves some [Ahead] events until they come again in
-// order. It keeps later ones from overtaking those. The zero value has left none.
-type Overtaking struct{ left Key }
-
-// Admit takes the next event of a log, and reports whether the reader should have
-// it. wanted says whether the reader would take it, if it is Ahead.
-func (o *Overtaking) Admit(e *Event, wanted bool) bool {
-	switch {
-	case e.Via != Ahead:
-		if e.Key == o.left && !e.Kind.Preview() || e.Kind.Ends() || e.Kind == Break {
-			o.left = 0
-		}
-		return true
-	case wanted && o.left == 0:
-		return true
-	case !e.Kind.Preview() && e.Kind != Break:
-		o.left = e.Key
-	}
-	return false
-}

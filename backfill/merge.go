@@ -39,7 +39,6 @@ type link struct {
 	first      bool  // the log begins with it, and it has carried no stamped event
 	hold       hold
 	overtaking Overtaking // when the stream is another Merge's log
-	strays     []Event    // carried as Earlier, and so of no use as proof
 	waiting    time.Time  // when it first carried a stamped event
 
 	behind    Key  // the newest event that the list gave, until the stream catches up
@@ -88,7 +87,7 @@ func (m *Merge) Drop() {
 			m.log.addUnstamped(&e)
 		}
 	}
-	if m.pass != nil && m.link.hold.blocked() {
+	if m.pass != nil && m.link.hold.blocked > 0 {
 		m.pass.withhold() // it has gone past an event that only the next pass can give
 	}
 	m.link = link{}
@@ -114,9 +113,7 @@ func (m *Merge) Carry(e *Event, now time.Time) {
 	switch {
 	case l.proven, e.Kind == Deleted:
 		m.release(e, now)
-	case e.Via == Queued:
-	case e.Via == Earlier:
-		l.strays = append(l.strays, *e)
+	case e.Via == Queued, e.Via == Earlier && (e.Stamp == 0 || m.log.has(e)):
 	default:
 		m.holdBack(e, now)
 	}
@@ -161,10 +158,8 @@ func (m *Merge) holdBack(e *Event, now time.Time) {
 
 // flow lets what is held go on ahead, once the gap has had its time to be listed.
 func (m *Merge) flow() {
-	l := &m.link
-	l.strays = slices.DeleteFunc(l.strays, func(e Event) bool { return e.Stamp == 0 || m.log.has(&e) })
-	if m.overdue() && len(l.strays) == 0 {
-		m.log.ready = l.hold.flow(m.log.ready)
+	if m.overdue() {
+		m.link.hold.flow(&m.log)
 	}
 }
 
@@ -176,9 +171,8 @@ func (m *Merge) overdue() bool {
 // prove closes the gap before the stream.
 func (m *Merge) prove(now time.Time) {
 	l := &m.link
-	m.releaseAll(l.strays, now)
 	m.releaseAll(l.hold.take(len(l.hold.events)), now)
-	l.proven, l.strays = true, nil
+	l.proven = true
 }
 
 // releaseAll gives out held events, but for the previews of those that are finished.
@@ -224,6 +218,9 @@ func (m *Merge) findOrigin(e *Event, now time.Time) {
 	switch {
 	case m.link.first:
 		m.origin = &Origin{Key: e.Key, Stamp: e.Stamp, LeadIn: e.Kind == Running}
+		if e.Stamp > m.present(now)+Near {
+			m.origin.Stamp = m.present(now)
+		}
 		m.link.first, m.link.waiting = false, now
 	case m.origin == nil:
 		return
@@ -256,7 +253,7 @@ func (m *Merge) Due(scarce bool) (at time.Time) {
 	switch {
 	case m.last.withheld != nil, gap && m.last.began.Before(l.opened):
 		return Later(m.last.began, l.opened)
-	case gap && (!m.overdue() || m.last.torn || len(l.hold.marks) > 0 || l.sighted != 0):
+	case gap && (!m.overdue() || m.last.torn || len(l.hold.reached) > 0 || l.sighted != 0):
 		want(Schedule{Later(l.opened, l.waiting), l.opened})
 	case m.owes():
 		want(Schedule{Since: m.owed.at})
@@ -286,7 +283,7 @@ func (m *Merge) Ready() []Event { return m.log.take() }
 func (m *Merge) State() State {
 	l := &m.link
 	listing := m.pass != nil && m.pass.pages > 0 || m.last.withheld != nil
-	holding := len(l.hold.marks) > 0 || len(l.hold.events) > l.hold.flowed
+	holding := len(l.hold.reached) > 0 || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
 	unread := !m.start.Now && m.last.began.IsZero()
 	s := State{From: m.from(), Skew: m.skew, Over: m.log.over, Opened: l.opened, Listed: m.last.whole, Covered: m.last.covered}
 	s.Partial = !m.log.over && (listing || unread)

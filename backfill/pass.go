@@ -179,7 +179,7 @@ func (m *Merge) list(e *Event, now time.Time) {
 	m.placeInputs(p, Listed)
 	switch {
 	case held:
-		m.releaseAll(l.hold.reach(e), now)
+		m.releaseAll(l.hold.reach(e.Key), now)
 	case e.Stamp == 0:
 		m.log.addUnstamped(e)
 	default:
@@ -210,7 +210,10 @@ func (m *Merge) recover(e *Event, now time.Time) {
 	switch {
 	case e.Via == Earlier:
 	case e.Kind.Input():
-		l.anonymous = l.anonymous || e.ID == ""
+		if e.ID == "" {
+			l.hold.dropEcho(e)
+			l.anonymous = true
+		}
 	default:
 		p.recovered++
 		l.behind = e.Key
@@ -220,5 +223,5 @@ func (m *Merge) recover(e *Event, now time.Time) {
 	if p.torn {
 		limit = p.old
 	}
-	m.log.add(e, limit)
+	m.log.add(e, min(limit, l.hold.oldestBlocked()))
 }

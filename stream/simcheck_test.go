@@ -233,6 +233,8 @@ func (v *verdict) previews() string {
 	for _, e := range v.got {
 		preview, ok := e.Preview()
 		switch {
+		case !ok && final[e.ID] && e.ID != "":
+			return "" // a window is being repeated, which sequence checks
 		case !ok:
 			final[e.ID] = true
 		case final[preview.EventID]:

@@ -133,6 +133,10 @@ func (j *judge) awaiting() {
 		if j.idleFor(since, wait(patience)) {
 			j.giveUp("it stayed idle")
 		}
+	case phase == phaseRunning && !s.whole: // the log may only have old work, with a wrong stamp
+		if j.idleFor(since, backfill.LongLag) {
+			j.giveUp("it stayed idle")
+		}
 	}
 }
 
@@ -149,7 +153,7 @@ func (j *judge) giveUp(why string) {
 
 // matching judges a loop whose cursor the log has yet to reach.
 func (j *judge) matching() {
-	if at := j.frozen; !j.matcher.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
+	if at, m := j.frozen, j.matcher; m.short() && !m.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
 		j.Over = true // the list lags, and nothing has happened since the cursor
 		return
 	}
@@ -215,7 +219,7 @@ func (j *judge) running() {
 
 // rests reports whether a session whose newest status closed a turn is going to stay so.
 func (j *judge) rests(phase phase) bool {
-	if j.opts.Follow || j.turn.flags.has(inTurn) {
+	if j.opts.Follow || j.turn.flags.has(inTurn) || j.ahead > j.reached {
 		return false
 	}
 	since, wait := j.promptWaits(phase)

@@ -56,6 +56,9 @@ func (m *matcher) add(e *backfill.Event, counted bool) {
 	}
 }
 
+// short reports whether the log has fewer events than the mark counts.
+func (m *matcher) short() bool { return len(m.keys) < int(m.mark.Count) }
+
 // hopeless reports whether more of the log could not lead to a match.
 func (m *matcher) hopeless() bool {
 	return max(len(m.keys), int(m.mark.Count)) > maxMatched || m.passed-backfill.Overlap > m.mark.Newest

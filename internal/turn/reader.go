@@ -90,7 +90,8 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time) {
 	if anchor.Kind == backfill.Interrupt {
 		r.turn.flags |= interrupting
 	}
-	r.seeker = &seeker{key: r.turn.first, unbroken: true}
+	r.seeker = newSeeker(r.turn.first, search{})
+	r.seeker.unbroken = true
 }
 
 // Anchor picks the input whose turn is followed: the last one that makes the agent work.
@@ -135,7 +136,7 @@ func (r *Reader) Begin(now time.Time) Start {
 	start := Start{First: at.first, LeadIn: at.flags.has(leadIn), InTurn: at.flags.has(inTurn), Whole: search.whole}
 	switch start.Floor = at.mark.Floor; {
 	case at.flags.has(awaiting):
-		if r.seeker, start.Floor = (&seeker{key: at.first, search: search}), 0; !search.whole {
+		if r.seeker, start.Floor = newSeeker(at.first, search), 0; !search.whole {
 			start.Since = time.UnixMicro(max(at.start, 1))
 		}
 	case at.start != 0 && at.start >= at.mark.Floor:
@@ -294,7 +295,7 @@ func (r *Reader) match(events []backfill.Event, state backfill.State) []backfill
 		over = over || e.Kind == backfill.Terminated || e.Kind == backfill.Deleted
 	}
 	// Another process's stream may have been ahead of this one.
-	listed := state.Live && (m.news || len(m.keys) >= int(m.mark.Count)) || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
+	listed := state.Live && (m.newest > m.mark.Newest || !m.short()) || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
 	if len(events) > 0 && m.match(&r.window) {
 		r.frozen = nil
 	} else if !over && !listed && !m.hopeless() {

@@ -61,6 +61,12 @@ type search struct {
 // nextTurn is the time that a session gets to begin the next turn, before the list is asked.
 const nextTurn = time.Second
 
+func newSeeker(key backfill.Key, how search) *seeker {
+	s := &seeker{key: key, search: how}
+	s.tail.work.afterStart = true // the log may begin between the session's start and its own thread's
+	return s
+}
+
 func (s *seeker) add(e *backfill.Event, now time.Time) {
 	if e.Via == backfill.Earlier && !e.Kind.Input() {
 		return
