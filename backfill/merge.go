@@ -222,6 +222,7 @@ func (m *Merge) findOrigin(e *Event, now time.Time) {
 			m.origin.Stamp = m.present(now)
 		}
 		m.link.first, m.link.waiting = false, now
+		return // the floor trails by one event
 	case m.origin == nil:
 		return
 	case m.log.previous == m.origin.Stamp:
@@ -232,7 +233,7 @@ func (m *Merge) findOrigin(e *Event, now time.Time) {
 		}
 	}
 	if !m.log.anchored && !e.Kind.Input() {
-		m.log.anchor(min(e.Stamp, m.present(now)) - Overlap)
+		m.log.anchor(min(e.Stamp, m.origin.Stamp, m.present(now)) - Overlap)
 	}
 }
 
@@ -286,6 +287,7 @@ func (m *Merge) State() State {
 	holding := len(l.hold.reached) > 0 || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
 	unread := !m.start.Now && m.last.began.IsZero()
 	s := State{From: m.from(), Skew: m.skew, Over: m.log.over, Opened: l.opened, Listed: m.last.whole, Covered: m.last.covered}
+	s.Lagging = m.owed.key != 0
 	s.Partial = !m.log.over && (listing || unread)
 	s.Behind = !m.log.over && (s.Partial || holding || m.owes() || m.ending != nil)
 	s.Live = l.proven && l.behind == 0 && !s.Behind

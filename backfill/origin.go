@@ -53,6 +53,7 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 			out = o.End(out)
 		}
 	case (o.seen || o.beyond) && (e.Stamp == 0 || e.Stamp >= o.Stamp):
+	case e.Stamp == o.Stamp && !o.LeadIn && !e.Kind.Status(): // equal stamps are listed in any order
 	default:
 		return o.addBefore(out, e)
 	}

@@ -26,6 +26,8 @@ type State struct {
 	Live bool
 	// Behind says that more events are known to be on their way.
 	Behind bool
+	// Lagging says that no pass has shown the last event that a stream carried.
+	Lagging bool
 	// Partial says that the events so far stop in the middle of a pass.
 	Partial bool
 	// Over says that the log has come to the session's termination or deletion.

@@ -25,7 +25,17 @@ func (v *verdict) looseInput(i int) bool {
 // mayMove: order is that of the stamps where only the list has it, and is given up past 10 s of lag.
 func (v *verdict) mayMove(i int) bool {
 	return v.misstamped(i) || v.looseInput(i) || v.longLag() || v.nearMisstampedEdge(i) || v.restsWithStray(i) ||
-		v.beforeMisstampedStart(i) || isInput(v.log[i].Type) && v.overtaken(i)
+		v.beforeMisstampedStart(i) || isInput(v.log[i].Type) && v.overtaken(i) || v.behindStampAhead(i)
+}
+
+// behindStampAhead reports whether an earlier event is stamped ahead, just past this one, which then looks early.
+func (v *verdict) behindStampAhead(i int) bool {
+	for j, e := range v.log[:i] {
+		if distance := e.ProcessedAt.Sub(v.log[i].ProcessedAt); v.truth.commits[j].misstamp > 0 && distance >= 0 && distance <= 20*time.Second {
+			return true
+		}
+	}
+	return false
 }
 
 // overtaken reports whether a later event is stamped before this one.

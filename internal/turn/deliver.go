@@ -33,7 +33,7 @@ func stampedLate(prompt *backfill.Event, after []backfill.Event) bool {
 // deliverLate yields a prompt that is stamped late. It stays out of the window: a time
 // filter may go by its place, and a cursor that counted it could then not be matched.
 func (r *Reader) deliverLate(e *backfill.Event) {
-	in := r.queue.entry(e, false)
+	in := r.queue.entry(e)
 	fresh := !in.yielded && !in.stamped
 	in.yielded, in.placed, in.waiting, in.queued = true, true, false, nil
 	r.session.prompted = true
@@ -96,7 +96,7 @@ func (r *Reader) count(e *backfill.Event) (fresh bool) {
 		if e.ID == "" && e.Via == backfill.Carried {
 			return true
 		}
-		in := r.queue.entry(e, false)
+		in := r.queue.entry(e)
 		fresh, in.yielded = !in.yielded, true
 		r.queue.save()
 		return fresh
@@ -162,11 +162,12 @@ func (r *Reader) takePrompt(work *backfill.Event) {
 		r.queue.save()
 		r.emit(queued)
 	}
-	if r.going() {
-		for _, key := range r.queue.takeUp() {
-			r.session.prompted = true
-			r.opts.Taken(key, backfill.Prompt, work.Stamp)
-		}
+	if !r.going() {
+		return
+	}
+	if in := r.queue.takeUp(); in != nil {
+		r.session.prompted = true
+		r.opts.Taken(in.key, backfill.Prompt, work.Stamp)
 	}
 }
 
@@ -182,7 +183,7 @@ func (r *Reader) deliverInput(e *backfill.Event) {
 		r.count(e)
 		return
 	}
-	in := r.queue.entry(e, r.session.phase.resting())
+	in := r.queue.entry(e)
 	fresh := !in.yielded && !in.stamped
 	switch {
 	case e.Via == backfill.Queued:
@@ -260,7 +261,7 @@ func (r *Reader) deliverAhead(e *backfill.Event) {
 			r.emit(e)
 		}
 	case (e.ID != "" || e.Stamp != 0) && !r.window.Has(e.Key):
-		in := r.queue.entry(e, false)
+		in := r.queue.entry(e)
 		fresh := !in.yielded && !in.stamped
 		if in.yielded, in.queued = true, nil; e.Stamp != 0 && e.ID != "" {
 			in.stamped, fresh = true, r.count(e) && fresh

@@ -167,7 +167,7 @@ func (j *judge) taken() {
 	case j.turn.flags.has(interrupting):
 		// If the list shows that there was something to interrupt, its idle gets longer to come.
 		at := since.Add(interruptGrace)
-		idle, listed := j.idleAt(at), !j.state.Listed.Before(at)
+		idle, listed := j.idleAt(at), !j.state.Listed.Before(at) && !j.state.Lagging
 		if covered := j.covered(at, at); idle && (covered || listed && j.state.Live && j.before != phaseRunning) {
 			j.endInterrupt()
 		}

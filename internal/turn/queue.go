@@ -25,7 +25,6 @@ type input struct {
 	echoed  bool // a stream has carried it
 	placed  bool // the log has reached its place
 	waiting bool // it is a prompt, and its turn is still to come
-	atRest  bool // it arrived while the session rested
 	due     bool // it arrived before the session last began to run
 	// queued is the list's copy of it, to be yielded if it is taken up unseen.
 	queued *backfill.Event
@@ -83,12 +82,12 @@ func (q *queue) find(key backfill.Key) *input {
 
 // entry is find for an event that may be new. Inputs with no id look alike, so one
 // that has had its stamp, or its echo, does not stand for another.
-func (q *queue) entry(e *backfill.Event, atRest bool) *input {
+func (q *queue) entry(e *backfill.Event) *input {
 	key := e.Identity()
 	in := q.find(key)
 	if in == nil || e.ID == "" && (in.stamped || in.echoed && e.Stamp == 0 && e.Via == backfill.Carried) {
 		prompt := e.Kind == backfill.Prompt
-		q.inputs = append(q.inputs[max(0, len(q.inputs)-maxInputs):], input{tag: tagOf(key), prompt: prompt, waiting: prompt, atRest: atRest})
+		q.inputs = append(q.inputs[max(0, len(q.inputs)-maxInputs):], input{tag: tagOf(key), prompt: prompt, waiting: prompt})
 		in = &q.inputs[len(q.inputs)-1]
 	}
 	in.key, in.echoed = key, in.echoed || e.Via == backfill.Carried
@@ -108,22 +107,16 @@ func (q *queue) open() {
 	}
 }
 
-// takeUp settles the prompts that a turn with none of its own has taken up, and
-// returns their keys: the oldest, or all if the last of them woke the session.
-func (q *queue) takeUp() (keys []backfill.Key) {
-	all := false
-	for _, in := range q.inputs {
-		if in.waiting && in.due {
-			all = in.atRest
-		}
+// takeUp settles the oldest prompt that was waiting when the session began to run,
+// and returns it, or nil. A turn may take more, and then their stamps say so.
+func (q *queue) takeUp() *input {
+	i := slices.IndexFunc(q.inputs, func(in input) bool { return in.waiting && in.due })
+	if i < 0 {
+		return nil
 	}
-	for i := range q.inputs {
-		if in := &q.inputs[i]; in.waiting && in.due && (all || keys == nil) {
-			in.waiting, in.placed, keys = false, true, append(keys, in.key)
-		}
-	}
+	q.inputs[i].waiting, q.inputs[i].placed = false, true
 	q.save()
-	return keys
+	return &q.inputs[i]
 }
 
 // unyielded returns the oldest due input that only the list's queue has shown, or nil.

@@ -66,7 +66,7 @@ const (
 // NewReader returns a Reader that goes on from a position.
 func NewReader(from Position, opts Options) *Reader {
 	r := &Reader{opts: opts, turn: from}
-	r.session.phase = from.phase
+	r.session.phase, r.target = from.phase, from.mark.Newest
 	r.queue.restore(from.queued)
 	r.window.Raise(from.mark.Floor)
 	if from.mark.Count > 0 {
@@ -159,8 +159,8 @@ func (r *Reader) Position() Position {
 		}
 	}
 	p.mark, p.queued = r.window.Mark(), r.queue.slots
+	p.mark.Newest = max(p.mark.Newest, r.target, r.ahead)
 	if r.reached < r.target || r.frozen != nil {
-		p.mark.Newest = max(p.mark.Newest, r.target)
 		return p // the open work is still being learnt again
 	}
 	w := &r.session.work
@@ -177,7 +177,7 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 	for len(r.accepted) > 0 && r.going() {
 		e := &r.accepted[0]
 		r.accepted = r.accepted[1:]
-		r.queue.entry(e, false).yielded = true
+		r.queue.entry(e).yielded = true
 		r.queue.save()
 		r.emit(e)
 	}
@@ -244,7 +244,7 @@ func (r *Reader) seek(events []backfill.Event, state backfill.State, now time.Ti
 	if i := slices.IndexFunc(log, func(e backfill.Event) bool { return s.isInput(&e) }); i >= 0 {
 		r.opts.Taken(s.key, log[i].Kind, origin.Stamp)
 		if log[i].Stamp == 0 && !r.queue.yielded(&log[i]) && log[i].ID != "" {
-			r.queue.entry(&log[i], false).yielded = true
+			r.queue.entry(&log[i]).yielded = true
 			r.queue.stopWaiting(false)
 			r.emit(&log[i])
 		}
