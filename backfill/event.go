@@ -50,7 +50,9 @@ const (
 
 	PreviewStart
 	PreviewDelta
-	Break // not an event: a stream was lost here, and its previews with it
+	// A Break is not an event: a stream was lost here, and its previews with it. If it
+	// is Earlier, the log begins here, and what the list gave so far is from before.
+	Break
 
 	Prompt // an input that starts a turn
 	Answer // to a tool call

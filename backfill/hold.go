@@ -18,9 +18,9 @@ type hold struct {
 // An Earlier event, which a stream carries if it is another Merge's log, may be in the gap itself.
 func provable(e *Event) bool { return e.Stamp != 0 && e.Via != Earlier }
 
-// add holds e. If its stamp is in the future the list has it out of place, so
-// that nothing should wait for the list to reach it.
-func (h *hold) add(e *Event, future bool) {
+// add holds e. misplaced says that the list may have it elsewhere, or hide it, so that
+// nothing should wait for the list to reach it.
+func (h *hold) add(e *Event, misplaced bool) {
 	if provable(e) {
 		if h.has(e.Key) {
 			return
@@ -31,7 +31,7 @@ func (h *hold) add(e *Event, future bool) {
 		h.reached[e.Key] = false
 	}
 	h.events = append(h.events, *e)
-	h.events[len(h.events)-1].misplaced = future
+	h.events[len(h.events)-1].misplaced = misplaced
 	h.cost += e.Cost()
 }
 

@@ -146,13 +146,13 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 
 func (m *Merge) holdBack(e *Event, now time.Time) {
 	l := &m.link
-	if e.Stamp != 0 && l.waiting.IsZero() {
+	if provable(e) && l.waiting.IsZero() {
 		l.waiting = now
 	}
 	if e.Kind == Terminated {
 		m.terminate(now).event = *e
 	}
-	l.hold.add(e, e.Stamp > m.present(now)+Near)
+	l.hold.add(e, e.Stamp > m.present(now)+Near || e.Kind.Input() && e.Via == Listed)
 	m.flow()
 }
 
@@ -194,7 +194,7 @@ func (m *Merge) releaseAll(events []Event, now time.Time) {
 func (m *Merge) release(e *Event, now time.Time) {
 	l := &m.link
 	switch {
-	case e.Kind.Preview() && (l.repeating || e.Raw == nil):
+	case e.Kind.Preview() && (l.repeating || e.Raw == nil), e.Kind == Break && e.Via == Earlier:
 	case e.Kind.Input() && e.Stamp == 0 && e.ID == "" && l.anonymous:
 	case e.Stamp == 0:
 		m.log.addUnstamped(e)
@@ -217,6 +217,9 @@ func (m *Merge) release(e *Event, now time.Time) {
 func (m *Merge) findOrigin(e *Event, now time.Time) {
 	switch {
 	case m.link.first:
+		if m.log.previous != 0 {
+			m.log.ready = append(m.log.ready, Event{Kind: Break, Via: Earlier})
+		}
 		m.origin = &Origin{Key: e.Key, Stamp: e.Stamp, LeadIn: e.Kind == Running}
 		if e.Stamp > m.present(now)+Near {
 			m.origin.Stamp = m.present(now)

@@ -156,6 +156,7 @@ var stampsAfterTurn = streamtest.Options{StampAfterTurn: true, InsertionOrder: t
 
 func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 	opts := stampsAfterTurn
+	opts.InputDelay = time.Millisecond
 	opts.Agent = func(turn *streamtest.Turn) {
 		turn.Think()
 		turn.Wait(40 * time.Second)
@@ -164,7 +165,7 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 	t.Run("a turn starts at once, with no list", func(t *testing.T) {
 		inWorld(t, opts, func(w *world) {
 			equal(t, "agent.thinking", last(w.first(4, w.session.Turn(w.Context(), stream.Message("one")))).Type)
-			w.wantWithin(0)
+			w.wantWithin(opts.InputDelay)
 			equal(t, 0, w.server.Stats().Lists)
 		})
 	})
@@ -191,7 +192,7 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 			w.after(time.Second, func() { w.send(stream.Interrupt()) })
 			equal(t, "session.status_idle", last(w.all(w.session.Turn(w.Context(), stream.Message("one")))).Type)
 			equal(t, []string{"one"}, texts(w.all(w.connect(nil).Events(w.Context()))))
-			w.wantWithin(time.Second)
+			w.wantWithin(time.Second + opts.InputDelay)
 		})
 	})
 }

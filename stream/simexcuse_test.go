@@ -113,6 +113,11 @@ func (v *verdict) mayLose(i int) bool {
 	case !v.isTurn():
 		return false
 	}
+	for j, earlier := range v.log[:v.from] { // an earlier turn's start looks like a later one's
+		if earlier.Type == "session.status_running" && v.beforeMisstampedStart(j) && v.opts.StampAfterTurn {
+			return true
+		}
+	}
 	// A session.usage with a true stamp shows where the turn ends.
 	usage := v.to >= 2 && v.log[v.to-2].Type == "session.usage" && !v.misstamped(v.to-2)
 	return v.misstamped(i) && v.outside(i) || !usage && v.misstamped(v.to-1) && v.outside(i) && i != v.to-1 ||

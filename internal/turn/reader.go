@@ -90,8 +90,7 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time) {
 	if anchor.Kind == backfill.Interrupt {
 		r.turn.flags |= interrupting
 	}
-	r.seeker = newSeeker(r.turn.first, search{})
-	r.seeker.unbroken = true
+	r.seeker = &seeker{key: r.turn.first, unbroken: true}
 }
 
 // Anchor picks the input whose turn is followed: the last one that makes the agent work.
@@ -125,7 +124,7 @@ func (r *Reader) Begin(now time.Time) Start {
 	}
 	unmatched := r.matcher != nil
 	r.reading = reading{began: now, target: at.mark.Newest}
-	r.session = session{phase: at.phase}
+	r.session = session{phase: at.phase, work: work{delegating: !at.phase.resting()}}
 	r.turn.start, r.turn.open = at.start, at.open
 	for i := range r.queue.inputs {
 		r.queue.inputs[i].placed, r.queue.inputs[i].echoed = false, false
@@ -136,11 +135,12 @@ func (r *Reader) Begin(now time.Time) Start {
 	start := Start{First: at.first, LeadIn: at.flags.has(leadIn), InTurn: at.flags.has(inTurn), Whole: search.whole}
 	switch start.Floor = at.mark.Floor; {
 	case at.flags.has(awaiting):
-		if r.seeker, start.Floor = newSeeker(at.first, search), 0; !search.whole {
+		if r.seeker, start.Floor = (&seeker{key: at.first, search: search}), 0; !search.whole {
 			start.Since = time.UnixMicro(max(at.start, 1))
 		}
 	case at.start != 0 && at.start >= at.mark.Floor:
 		r.gate = &backfill.Origin{Key: at.first, Stamp: at.start, LeadIn: start.LeadIn}
+		r.session.work.delegating = !start.LeadIn
 	case at.open > 0:
 		start.Floor = at.start
 	}
@@ -266,7 +266,7 @@ func (r *Reader) begin(origin backfill.Origin) {
 	}
 	r.window.Raise(floor)
 	r.seeker, r.gate = nil, &origin
-	r.session = session{phase: phaseTaken, prompted: true}
+	r.session = session{phase: phaseTaken, prompted: true, work: work{delegating: !origin.LeadIn}}
 	r.queue.stopWaiting(false)
 }
 

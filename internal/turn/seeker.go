@@ -61,14 +61,11 @@ type search struct {
 // nextTurn is the time that a session gets to begin the next turn, before the list is asked.
 const nextTurn = time.Second
 
-func newSeeker(key backfill.Key, how search) *seeker {
-	s := &seeker{key: key, search: how}
-	s.tail.work.afterStart = true // the log may begin between the session's start and its own thread's
-	return s
-}
-
 func (s *seeker) add(e *backfill.Event, now time.Time) {
 	if e.Via == backfill.Earlier && !e.Kind.Input() {
+		if e.Kind == backfill.Break {
+			s.restart()
+		}
 		return
 	}
 	s.placeEchoes(e)
@@ -87,6 +84,17 @@ func (s *seeker) add(e *backfill.Event, now time.Time) {
 	if s.cost += e.Cost(); s.cost > backfill.HoldLimit {
 		s.trim()
 	}
+}
+
+// restart forgets what the list gave from before the log's start, as a gap may follow it.
+func (s *seeker) restart() {
+	s.log = slices.DeleteFunc(s.log, func(e backfill.Event) bool { return !e.Kind.Input() })
+	for i := range s.log {
+		if e := &s.log[i]; e.Via == backfill.Listed {
+			e.Via = backfill.Earlier
+		}
+	}
+	s.tail, s.paused, s.opening, s.found = session{}, nil, false, busy
 }
 
 // placeEchoes sets the echoes aside if they are all that a stream has carried when
@@ -186,7 +194,7 @@ func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 	for i := at; i < len(log); i++ {
 		// The list can show another input's stamp long after its place.
 		if e := &log[i]; e.Stamp != 0 && (i == at || e.Via == backfill.Carried || !e.Kind.Input()) {
-			origin := backfill.Origin{Key: e.Key, Stamp: e.Stamp}
+			origin := backfill.Origin{Key: e.Key, Stamp: e.Stamp, LeadIn: e.Kind == backfill.Running}
 			if i+1 < len(log) && log[i+1].Via == backfill.Carried {
 				origin.Refine(&log[i+1])
 			}

@@ -17,9 +17,8 @@ type work struct {
 	jobs  map[backfill.Key]job
 	since int64 // the oldest stamp of any job, or 0
 
-	primary     backfill.Key // the session's own thread, which starts as the session does, and is no subagent
-	afterStart  bool         // the last event was a session.status_running
-	justRan     backfill.Key // or else it was this thread's first start
+	primary     backfill.Key // the session's own thread, which starts before any work, and is no subagent
+	delegating  bool         // there has been work since the last status, so a thread that starts may be a subagent
 	stoppedAt   int64        // when a job last stopped, since the session last began to run
 	interrupted bool         // since the last status
 }
@@ -34,14 +33,10 @@ type job struct {
 const maxJobs = 4096
 
 func (w *work) see(e *backfill.Event) {
-	var justRan backfill.Key
+	w.delegating = e.Kind.Works() || w.delegating && !e.Kind.Status()
 	switch e.Kind {
 	case backfill.Running:
 		w.stoppedAt, w.interrupted = 0, false
-		if j := w.jobs[w.justRan]; w.primary == 0 && w.justRan != 0 && e.Via == backfill.Listed && e.Stamp-j.first < backfill.Near {
-			w.primary = w.justRan // it is stamped early
-			delete(w.jobs, w.primary)
-		}
 	case backfill.Idle:
 		w.interrupted = false
 	case backfill.RunCreated, backfill.RunEnded:
@@ -50,16 +45,13 @@ func (w *work) see(e *backfill.Event) {
 		w.change(e, subject(e, "session_thread_id"), false, true)
 	case backfill.ThreadRunning, backfill.ThreadStopped:
 		thread := subject(e, "session_thread_id")
-		if _, known := w.jobs[thread]; !known && e.Kind == backfill.ThreadRunning {
-			if justRan = thread; w.afterStart && w.primary == 0 {
-				w.primary = thread
-			}
+		if _, known := w.jobs[thread]; !known && e.Kind == backfill.ThreadRunning && !w.delegating {
+			w.primary = cmp.Or(w.primary, thread)
 		}
 		if thread != w.primary {
 			w.change(e, thread, false, e.Kind == backfill.ThreadStopped)
 		}
 	}
-	w.afterStart, w.justRan = e.Kind == backfill.Running, justRan
 }
 
 func subject(e *backfill.Event, field string) backfill.Key {
