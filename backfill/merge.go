@@ -138,7 +138,7 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 	}
 	l.repeating, l.first = l.behind != 0, false
 	if !l.proven && e.Stamp >= l.floor {
-		if l.sighted = max(l.sighted, e.Stamp); m.pass == nil && !m.last.torn {
+		if l.sighted = max(l.sighted, e.Stamp); m.pass == nil && !m.last.unsettled {
 			m.prove(now)
 		}
 	}
@@ -257,7 +257,7 @@ func (m *Merge) Due(scarce bool) (at time.Time) {
 	switch {
 	case m.last.withheld != nil, gap && m.last.began.Before(l.opened):
 		return Later(m.last.began, l.opened)
-	case gap && (!m.overdue() || m.last.torn || len(l.hold.reached) > 0 || l.sighted != 0):
+	case gap && (!m.overdue() || m.last.unsettled || len(l.hold.reached) > 0 || l.sighted != 0):
 		want(Schedule{Later(l.opened, l.waiting), l.opened})
 	case m.owes():
 		want(Schedule{Since: m.owed.at})

@@ -21,7 +21,7 @@ type pass struct {
 	origin   *Origin
 	unplaced []Event // inputs with no stamp, since the last stamped event
 
-	torn      bool         // it brought an event that is not settled
+	unsettled bool         // it brought an event that is not settled
 	withheld  map[Key]bool // the ends that it showed, from the first one that it could not give out
 	recovered int
 }
@@ -35,11 +35,11 @@ func (p *pass) withhold() {
 
 // lastPass is what is kept of the passes that have ended.
 type lastPass struct {
-	began    time.Time
-	whole    time.Time // when the last one that withheld nothing began
-	covered  time.Time
-	torn     bool
-	withheld map[Key]bool
+	began     time.Time
+	whole     time.Time // when the last one that withheld nothing began
+	covered   time.Time
+	unsettled bool
+	withheld  map[Key]bool
 }
 
 // Anchored reports whether the floor is known. If not, call [Merge.Anchor] before a pass.
@@ -104,13 +104,13 @@ func (m *Merge) End(now time.Time) (recovered int) {
 		m.listAll(p.origin.End(nil), now)
 	}
 	m.pass = nil
-	m.last.began, m.last.torn, m.last.withheld = p.began, p.torn, p.withheld
+	m.last.began, m.last.unsettled, m.last.withheld = p.began, p.unsettled, p.withheld
 	if p.withheld == nil {
 		m.last.whole = p.began
 		m.last.covered = Later(m.last.covered, p.began.Add(-m.lag(p.began)))
 	}
 	confirmed := p.sighted != 0 && p.newest >= p.sighted && p.withheld == nil
-	if !l.proven && l.sighted != 0 && (!p.torn || confirmed) {
+	if !l.proven && l.sighted != 0 && (!p.unsettled || confirmed) {
 		m.prove(now)
 	} else {
 		m.flow()
@@ -164,7 +164,7 @@ func (m *Merge) list(e *Event, now time.Time) {
 		return
 	}
 	held := l.hold.has(e.Key)
-	if p.torn = p.torn || !e.settled; held {
+	if p.unsettled = p.unsettled || !e.settled; held {
 		l.sighted = max(l.sighted, e.Stamp)
 	}
 	// Nobody stops at an old turn's idle while reading a whole history.
@@ -220,7 +220,7 @@ func (m *Merge) recover(e *Event, now time.Time) {
 		afterOpen := !l.opened.IsZero() && e.Stamp > m.present(l.opened)+Near && e.Stamp < limit+Near
 		l.missed = l.missed || e.Stamp > m.log.window.mark.Newest && (l.proven && !l.first || afterOpen)
 	}
-	if p.torn {
+	if p.unsettled {
 		limit = p.old
 	}
 	m.log.add(e, min(limit, l.hold.oldestBlocked()))

@@ -177,7 +177,7 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 			w.send(stream.Message("three"))
 			time.Sleep(time.Second)
 			equal(t, []string{"one", "answer to one", "two", "answer to two", "three", "answer to three"}, texts(w.all(w.connect(nil).Events(w.Context()))))
-			w.wantWithin(2 * time.Minute)
+			w.wantWithin(3 * (40*time.Second + opts.InputDelay))
 		})
 	})
 	t.Run("a turn behind two others is its own", func(t *testing.T) {

@@ -43,26 +43,32 @@ func (t *truth) mainBegan() (began bool) {
 }
 
 // misstamps stamps any event early or like the one before it, and one event ahead.
-// It keeps to what docs/upstream.md relies on: statuses and inputs stay in order.
+// It keeps to what docs/upstream.md relies on: statuses and inputs stay in order,
+// and so do the statuses of the session's own thread.
 func (s *sim) misstamps(d *dice) func(streamtest.Event) time.Duration {
-	var previous, ordered time.Time
+	var previous time.Time
+	newest := map[string]time.Time{} // of each series that stays in order
 	ahead := d.percent(30)
 	return func(e streamtest.Event) (by time.Duration) {
-		inOrder := isInput(e.Type) || strings.HasPrefix(e.Type, "session.status_") || strings.HasPrefix(e.Type, "workflow_run.") ||
-			bytes.Contains(e.Raw, []byte("sthr_child"))
+		var series string
+		if bytes.Contains(e.Raw, []byte("sthr_primary")) {
+			series = "thread"
+		} else if isInput(e.Type) || strings.HasPrefix(e.Type, "session.status_") || strings.HasPrefix(e.Type, "workflow_run.") ||
+			bytes.Contains(e.Raw, []byte("sthr_child")) {
+			series = "session"
+		}
 		switch {
 		case !d.percent(s.Misstamps), isInput(e.Type) && s.opts.StampAfterTurn:
-		case ahead && !inOrder && d.percent(30):
+		case ahead && series == "" && d.percent(30):
 			ahead, by = false, 45*time.Second
 		default:
 			by = -oneOf(d, 74*time.Millisecond, d.upTo(15*time.Second), min(max(e.ProcessedAt.Sub(previous), 0), time.Second))
 		}
-		if inOrder {
-			by = max(by, min(ordered.Add(time.Microsecond).Sub(e.ProcessedAt), 0))
+		if series != "" {
+			by = max(by, min(newest[series].Add(time.Microsecond).Sub(e.ProcessedAt), 0))
 		}
-		if previous = e.ProcessedAt.Add(by).Truncate(time.Microsecond); inOrder {
-			ordered = previous
-		}
+		previous = e.ProcessedAt.Add(by).Truncate(time.Microsecond)
+		newest[series] = previous
 		s.truth.with(func() { s.truth.commits = append(s.truth.commits, commit{time.Now(), by}) })
 		return by
 	}

@@ -110,8 +110,8 @@ func (r *Reader) count(e *backfill.Event) (fresh bool) {
 	if e.Via != backfill.Ahead {
 		r.reached = max(r.reached, e.Stamp)
 	}
-	if r.frozen != nil && r.matcher == nil && e.Stamp >= r.frozen.mark.Newest && !e.Kind.Input() {
-		r.frozen = nil
+	if r.unmatched != nil && r.matcher == nil && e.Stamp >= r.unmatched.mark.Newest && !e.Kind.Input() {
+		r.unmatched = nil
 	}
 	if e.Floor > floor {
 		r.window.Raise(e.Floor)
@@ -134,7 +134,7 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 	case e.Kind == backfill.Deleted:
 		r.end = sessionDeleted
 	case e.Kind == backfill.Terminated:
-		r.end, r.frozen = turnEnded, nil
+		r.end, r.unmatched = turnEnded, nil
 		r.turn.flags &^= inTurn | interrupting
 	case e.Kind == backfill.Idle && phase.closed():
 		if phase.halted() {
@@ -148,7 +148,7 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 
 func (r *Reader) closeTurn() {
 	r.turn.flags &^= inTurn | interrupting
-	if r.frozen = nil; !r.opts.Follow {
+	if r.unmatched = nil; !r.opts.Follow {
 		r.end = turnEnded
 	}
 }
@@ -216,8 +216,8 @@ func (r *Reader) deliverInput(e *backfill.Event) {
 // precedesOrigin reports whether an event that the list shows late is from before the
 // turn. A shared log begins before the turn does, and leaves that to its viewers.
 func (r *Reader) precedesOrigin(e *backfill.Event) bool {
-	gated := r.turn.start != 0 && r.turn.start >= r.window.Mark().Floor
-	return gated && e.Stamp != 0 && e.Stamp < r.turn.start && (!r.turn.flags.has(leadIn) || e.Kind.Ends() || e.Kind.Input())
+	nearOrigin := r.turn.start != 0 && r.turn.start >= r.window.Mark().Floor
+	return nearOrigin && e.Stamp != 0 && e.Stamp < r.turn.start && (!r.turn.flags.has(leadIn) || e.Kind.Ends() || e.Kind.Input())
 }
 
 // skip passes over an event from before the origin.
@@ -235,7 +235,7 @@ func (r *Reader) skip(e *backfill.Event) {
 // admitAhead returns events with a Break in place of each Ahead event that is left
 // until it comes again in order. Only order can show where a turn or a cursor is.
 func (r *Reader) admitAhead(events []backfill.Event) []backfill.Event {
-	ordered := r.seeker != nil || r.gate != nil || r.frozen != nil
+	ordered := r.seeker != nil || r.gate != nil || r.unmatched != nil
 	oneTurn := r.turn.flags.has(inTurn) && !r.opts.Follow
 	for i, copied := 0, false; i < len(events); i++ {
 		e := &events[i]

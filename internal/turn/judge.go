@@ -92,11 +92,11 @@ type judge struct {
 func (j *judge) awaiting() {
 	s, since := j.seeker, backfill.Later(j.lastNews(j.state), j.seeker.listedAt)
 	switch {
-	case s.needsWhole && !s.whole && !j.state.Listed.Before(s.doubt):
+	case s.needsWhole && !s.whole && !j.state.Listed.Before(s.listAt):
 		s.whole, j.Reopen = true, true
 		return
-	case !s.doubt.IsZero():
-		j.covered(s.doubt, s.doubt)
+	case !s.listAt.IsZero():
+		j.covered(s.listAt, s.listAt)
 	case s.seen && s.tail.phase == phaseRunning:
 		j.glance()
 	case s.tail.phase == phaseEmpty && j.state.Listed.IsZero() && j.after(j.began.Add(firstLook)):
@@ -145,7 +145,7 @@ func (j *judge) giveUp(why string) {
 	if s := j.seeker; s != nil && !s.whole {
 		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
 		return
-	} else if s != nil && j.state.Listed.Before(s.doubt) {
+	} else if s != nil && j.state.Listed.Before(s.listAt) {
 		return
 	}
 	j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
@@ -153,7 +153,7 @@ func (j *judge) giveUp(why string) {
 
 // matching judges a loop whose cursor the log has yet to reach.
 func (j *judge) matching() {
-	if at, m := j.frozen, j.matcher; m.short() && !m.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
+	if at, m := j.unmatched, j.matcher; m.short() && !m.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
 		j.Over = true // the list lags, and nothing has happened since the cursor
 		return
 	}
@@ -268,69 +268,4 @@ func (j *judge) promptWaits(phase phase) (since time.Time, wait time.Duration) {
 		since = backfill.Later(since, sent.At)
 	}
 	return since, wait
-}
-
-// allowing lengthens a wait if a turn's gap may be in a list that lags by more than usual.
-func (j *judge) allowing(wait time.Duration) time.Duration {
-	if j.turn.flags.has(inTurn) && !j.state.Live {
-		return backfill.LongLag
-	}
-	return wait
-}
-
-// lastNews returns when the loop last had reason to wait afresh.
-func (r *Reader) lastNews(state backfill.State) time.Time {
-	return backfill.Later(state.Status.News, r.began)
-}
-
-// after reports whether a time has come.
-func (j *judge) after(t time.Time) bool {
-	if j.now.Before(t) {
-		j.Wake = backfill.Sooner(j.Wake, t)
-		return false
-	}
-	return true
-}
-
-// covered reports whether every commit before an instant has come. If not, passes
-// begin at since, and repeat until it is so.
-func (j *judge) covered(since, instant time.Time) bool {
-	if !j.state.Covered.Before(instant) {
-		return true
-	}
-	if j.after(since) {
-		j.Need.List = j.Need.List.Join(backfill.Schedule{Since: since, Cover: instant})
-	}
-	return false
-}
-
-// glance has one pass made every Lag, for as long as there is news.
-func (j *judge) glance() {
-	last := backfill.Later(j.state.Listed, j.began)
-	if j.state.Covered.Before(j.state.Status.News) && j.after(last.Add(backfill.Lag)) {
-		j.covered(last, last)
-	}
-}
-
-// idleAt reports whether the API, asked at a time or later, calls the session idle.
-func (j *judge) idleAt(t time.Time) bool {
-	status := j.state.Status
-	if status.Idle && !status.Asked.Before(t) {
-		return true
-	}
-	if at := backfill.Again(t, status.Asked); j.after(at) {
-		j.Need.Status = backfill.Later(j.Need.Status, at)
-	}
-	return false
-}
-
-// silentFor reports whether the list, read a while after the last news, has no more.
-func (j *judge) silentFor(news time.Time, wait time.Duration) bool {
-	instant := news.Add(wait - backfill.Lag)
-	return j.after(news.Add(wait)) && j.covered(instant, instant)
-}
-
-// idleFor is silentFor, for a session that the API then calls idle.
-func (j *judge) idleFor(news time.Time, wait time.Duration) bool {
-	return j.silentFor(news, wait) && j.idleAt(news.Add(wait))
 }

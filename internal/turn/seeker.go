@@ -28,9 +28,8 @@ type seeker struct {
 	listedAt   time.Time // when the list first gave one
 	tail       session
 	paused     []backfill.Key // the idles of log that closed no turn
-	// doubt is when the log last gave reason to think that the input has a stamp
-	// which the stream did not carry.
-	doubt   time.Time
+	// listAt is when to ask the list for a stamp of the input that the stream may not have carried.
+	listAt  time.Time
 	opening bool // the session has begun to run, and has done no work yet
 }
 
@@ -126,19 +125,19 @@ func (s *seeker) watch(e *backfill.Event, now time.Time) {
 			s.tail.seeInput(e)
 		}
 		if s.opening && e.Kind == backfill.Prompt && e.Stamp != 0 {
-			s.opening, s.doubt = false, time.Time{}
+			s.opening, s.listAt = false, time.Time{}
 		}
 		return
 	}
 	switch {
 	case e.Kind == backfill.Running:
 		if s.opening = s.tail.phase.resting(); s.opening {
-			s.doubt = now.Add(nextTurn)
+			s.listAt = now.Add(nextTurn)
 		}
 	case e.Kind == backfill.Idle:
-		s.opening, s.doubt = false, now.Add(nextTurn)
+		s.opening, s.listAt = false, now.Add(nextTurn)
 	case e.Kind.Works() && s.opening:
-		s.opening, s.doubt = false, now
+		s.opening, s.listAt = false, now
 	}
 	if e.Kind.Works() && s.tail.phase == phaseEmpty {
 		s.tail.phase = phaseRunning
@@ -182,7 +181,7 @@ func (s *seeker) locate(f flags, quiet bool, listed time.Time) (backfill.Origin,
 	case at < 0, f.has(anonymous) && log[at].Via != backfill.Carried && !quiet:
 		return backfill.Origin{}, false
 	case log[at].Kind == backfill.Prompt:
-		return s.locatePrompt(quiet, quiet || !listed.Before(s.doubt))
+		return s.locatePrompt(quiet, quiet || !listed.Before(s.listAt))
 	case log[at].Via == backfill.Queued:
 		return backfill.Origin{}, false
 	}
