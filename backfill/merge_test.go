@@ -115,6 +115,14 @@ func TestMerge(t *testing.T) {
 			6 list a@1 | c@5 idle@5.1 -> a c
 			6 due -> 6
 			7 list early@0.5 a@1 | c@5 idle@5.1 -> early idle`,
+		"a held event that fell on a page that had been read blocks nothing": `
+			5 open
+			5 carry b@5 early@1.5 c@5.1
+			6 list a@2 | b@5 c@5.1 d@5.2 -> a b early c d`,
+		"nor does one whose stamp must be ahead": `
+			5 open
+			5 carry ahead@50 b@5
+			60 list a@1 b@5 c@6 ahead@50 -> a ahead b c`,
 		"an old history needs no second pass": `
 			900 open
 			900 list a@1 | b@2 idle@3 -> a b idle`,

@@ -94,6 +94,23 @@ func TestUnmatchedCursorReplaysRatherThanSkips(t *testing.T) {
 	})
 }
 
+func TestCursorWithAStampAheadResumesExactly(t *testing.T) {
+	inWorld(t, streamtest.Options{Misstamp: misstamp("ahead", 5*time.Second)}, func(w *world) {
+		w.emit(running)
+		w.after(time.Second, func() {
+			w.emit(message("ahead"))
+			for range 100 {
+				time.Sleep(100 * time.Millisecond)
+				w.emit(thought)
+			}
+			w.emit(idle("end_turn"))
+		})
+		head := w.first(6, w.session.Events(w.Context()))
+		time.Sleep(time.Minute)
+		w.wantLog(slices.Concat(head, w.all(w.connect(nil).Events(w.Context(), stream.After(last(head).Cursor())))))
+	})
+}
+
 func TestForeignOrMangledCursorIsATypedError(t *testing.T) {
 	inWorld(t, streamtest.Options{}, func(w *world) {
 		good := string(last(w.all(w.session.Turn(w.Context(), stream.Message("hi")))).Cursor())

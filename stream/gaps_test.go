@@ -187,6 +187,22 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 			equal(t, []string{"three", "answer to three"}, texts(w.all(w.connect(nil).Turn(w.Context(), stream.Message("three")))))
 		})
 	})
+	t.Run("and so is one that is sent as the second of two short turns ends", func(t *testing.T) {
+		short := opts
+		short.Agent = func(turn *streamtest.Turn) {
+			turn.Wait(2 * time.Second)
+			turn.Say("answer to " + turn.Message)
+		}
+		inWorld(t, short, func(w *world) {
+			w.send(stream.Message("one"))
+			time.Sleep(5 * time.Second)
+			w.send(stream.Message("two"))
+			time.Sleep(1900 * time.Millisecond)
+			w.after(time.Second, func() { w.send(stream.Message("four")) })
+			got := texts(w.all(w.session.Turn(w.Context(), stream.Message("three"))))
+			equal(t, []string{"three", "answer to three"}, slices.DeleteFunc(got, func(text string) bool { return text == "four" }))
+		})
+	})
 	t.Run("an interrupted message, which is never stamped, has its turn", func(t *testing.T) {
 		inWorld(t, opts, func(w *world) {
 			w.after(time.Second, func() { w.send(stream.Interrupt()) })
@@ -195,6 +211,21 @@ func TestServerThatStampsInputsAfterTheirTurn(t *testing.T) {
 			w.wantWithin(time.Second + opts.InputDelay)
 		})
 	})
+}
+
+func TestEndOfARetryDoesNotTakeUpAMessage(t *testing.T) {
+	for echo := range streamtest.EchoNone {
+		inWorld(t, streamtest.Options{Echo: echo}, func(w *world) {
+			w.emit(running, thought, `{"type":"session.status_rescheduled"}`)
+			time.Sleep(time.Minute)
+			w.after(10*time.Second, func() {
+				w.emit(running, message("an earlier answer"))
+				time.Sleep(time.Second)
+				w.emit(idle("end_turn"))
+			})
+			equal(t, []string{"hi", "You said: hi"}, texts(w.all(w.session.Turn(w.Context(), stream.Message("hi")))))
+		})
+	}
 }
 
 // The API's spec says that an input is stamped once the agent has finished with it.

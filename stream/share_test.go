@@ -3,6 +3,7 @@ package stream_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"log/slog"
 	"net/http"
@@ -337,6 +338,55 @@ func TestLateViewersShareATurnsStream(t *testing.T) {
 		w.all(session.Turn(w.Context(), stream.Message("hi")))
 		viewers.Wait()
 		equal(t, 1, w.server.Stats().Streams)
+	})
+}
+
+func TestCursorFromAFasterReplicaResumesExactly(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		slower := w.connect(func(cfg *stream.Config) {
+			share(cfg)
+			through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+				resp, err := next.RoundTrip(r)
+				if err == nil && strings.HasSuffix(r.URL.Path, "/stream") {
+					resp.Body = readCloser{lateReader{resp.Body}, resp.Body.Close}
+				}
+				return resp, err
+			})(cfg)
+		})
+		w.tick(w.fake, 10)
+		w.after(0, func() { w.all(slower.Events(w.Context())) })
+		head := w.first(6, w.session.Events(w.Context()))
+		w.wantLog(slices.Concat(head, w.all(slower.Events(w.Context(), stream.After(last(head).Cursor())))))
+	})
+}
+
+// A lateReader hands over what it reads 30 ms later.
+type lateReader struct{ io.Reader }
+
+func (r lateReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err == nil {
+		time.Sleep(30 * time.Millisecond)
+	}
+	return n, err
+}
+
+func TestViewerWaitsForAHubWhoseStreamWillNotOpen(t *testing.T) {
+	inWorld(t, streamtest.Options{PageLimit: 2}, func(w *world) {
+		w.emit(running, thought)
+		time.Sleep(time.Minute)
+		w.emit(thought, thought, thought)
+		cursor := last(w.first(5, w.session.Events(w.Context()))).Cursor()
+		w.emit(idle("end_turn"))
+		unavailable := streamtest.Fault{Status: http.StatusServiceUnavailable}
+		w.server.Inject(streamtest.OpStream, slices.Repeat([]streamtest.Fault{unavailable}, 6)...)
+		w.server.Inject(streamtest.OpList, streamtest.Fault{}, streamtest.Fault{Delay: 10 * time.Second})
+
+		session := w.connect(share)
+		w.after(0, func() { w.all(session.Events(w.Context(), stream.After(cursor))) })
+		time.Sleep(5 * time.Second) // the hub has one page, and no stream
+		w.wantLog(w.all(session.Events(w.Context())))
 	})
 }
 

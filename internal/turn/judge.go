@@ -142,13 +142,12 @@ func (j *judge) awaiting() {
 
 // giveUp fails the turn, after a search of the whole log: a time filter can hide an input.
 func (j *judge) giveUp(why string) {
-	if s := j.seeker; s != nil && !s.whole {
+	switch s := j.seeker; {
+	case s != nil && !s.whole:
 		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
-		return
-	} else if s != nil && j.state.Listed.Before(s.listAt) {
-		return
+	case s == nil || !j.state.Listed.Before(s.listAt):
+		j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
 	}
-	j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
 }
 
 // matching judges a loop whose cursor the log has yet to reach.

@@ -6,58 +6,66 @@ import (
 	"github.com/agentstream/agentstream/backfill"
 )
 
-// locatePrompt finds the origin of the turn that took up the seeker's prompt.
+// locatePrompt finds the origin of the turn that took up the seeker's prompt: rule 6.
+// listed says that the list has been asked for its stamp since the last sign of a turn.
 //
 // Servers stamp a prompt as its turn begins, as it ends, just after its idle, or
 // never. So a prompt is taken up by the turn in which it is stamped, or else by the
 // first turn after its arrival that has no other prompt.
-func (s *seeker) locatePrompt(quiet, checked bool) (backfill.Origin, bool) {
+func (s *seeker) locatePrompt(quiet, listed bool) (origin backfill.Origin, found bool) {
 	o := outlineOf(s.log, s.paused)
 	n := slices.IndexFunc(o.prompts, func(p prompt) bool { return p.key == s.key })
-	mine := o.prompts[n]
-	s.needsWhole = false
 	for i, p := range o.prompts {
 		if p.stamped >= 0 && i != n {
 			o.claim(p, s.whole)
 		}
 	}
+	// Where the answer turns on other prompts, only the whole log is sure to have them all.
+	mine := o.prompts[n]
 	if mine.stamped >= 0 {
-		// Only the whole log is sure to have given the other prompts their own turns.
-		if s.needsWhole = !s.whole && slices.ContainsFunc(o.turns, func(t span) bool { return t.byIdle && o.justAfterOnly(mine, &t) }); s.needsWhole {
-			return backfill.Origin{}, false
+		if s.needsWhole = !s.whole && o.followsAnothersTurn(mine); s.needsWhole {
+			return origin, false
 		}
 		return o.byStamp(mine, quiet)
 	}
 	t := o.firstFree(mine)
-	switch {
+	switch s.needsWhole = false; {
 	case t == nil:
 	case s.found == resting && t == &o.turns[0]:
 		return o.origin(t), true
 	case !s.whole:
-		s.needsWhole = true // the session was busy, so others may be in the queue, from any time before
-	case checked: // the list has been asked for its stamp
-		for _, p := range o.prompts[:n] {
-			if t := o.firstFree(p); t != nil && p.stamped < 0 {
-				t.claimed = true
-			}
-		}
-		if t = o.firstFree(mine); t != nil {
-			return o.origin(t), true
-		}
+		s.needsWhole = true
+	case listed:
+		return o.byQueue(mine, o.prompts[:n])
 	}
-	return backfill.Origin{}, false
+	return origin, false
 }
 
 // claim gives a turn to another's stamped prompt. whole says that the log has every turn.
 func (o *outline) claim(p prompt, whole bool) {
 	t, at := o.stampedIn(p, true), o.place(p)
-	switch {
-	case t == nil:
-	case t == &o.turns[0] && !whole && (at <= t.running || t.running < 0 && at <= t.end):
-		// It may be of a turn that the log lacks.
-	default:
+	if t == nil {
+		return
+	}
+	// A stamp before the log's first turn may be of a turn that the log lacks.
+	mayBeBefore := at <= t.running || t.running < 0 && at <= t.end
+	if whole || t != &o.turns[0] || !mayBeBefore {
 		t.claimed, t.byIdle = true, t.byIdle || at <= t.end
 	}
+}
+
+// byQueue finds the origin for a prompt with no stamp, given those that arrived before it.
+// Each of them that has no stamp either takes a turn first.
+func (o *outline) byQueue(mine prompt, before []prompt) (backfill.Origin, bool) {
+	for _, p := range before {
+		if t := o.firstFree(p); t != nil && p.stamped < 0 {
+			t.claimed = true
+		}
+	}
+	if t := o.firstFree(mine); t != nil {
+		return o.origin(t), true
+	}
+	return backfill.Origin{}, false
 }
 
 // justAfter reports whether a prompt's stamp comes so soon after a turn's end that it may be that turn's.
@@ -72,43 +80,51 @@ func (o *outline) justAfter(p prompt, t *span) bool {
 	})
 }
 
-// justAfterOnly is justAfter, for a stamp that no later turn had begun before.
-func (o *outline) justAfterOnly(p prompt, t *span) bool {
-	at := o.place(p)
-	return o.justAfter(p, t) && !slices.ContainsFunc(o.turns, func(next span) bool { return next.begin() > t.idle && next.begin() < at })
+// followsAnothersTurn reports whether a prompt is stamped between two turns, and would
+// be the first one's if that had no other prompt.
+func (o *outline) followsAnothersTurn(p prompt) bool {
+	ended, _ := o.around(o.place(p))
+	return ended != nil && ended.byIdle && o.justAfter(p, ended)
+}
+
+// around returns the turn that is under way at an index or comes next, and, if the
+// index is before its start, the turn that ended. Either may be nil.
+func (o *outline) around(at int) (ended, next *span) {
+	n := slices.IndexFunc(o.turns, func(t span) bool { return t.end >= at })
+	if n < 0 {
+		n = len(o.turns)
+	} else {
+		next = &o.turns[n]
+	}
+	if n > 0 && (next == nil || at <= next.begin()) {
+		ended = &o.turns[n-1]
+	}
+	return ended, next
 }
 
 // stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet
 // to begin. A stamp just after an idle is that turn's if none of the turn's came sooner,
 // and, unless it may have joined it, this prompt can have come in time to start it.
 func (o *outline) stampedIn(p prompt, joins bool) *span {
-	at := o.place(p)
-	n := slices.IndexFunc(o.turns, func(t span) bool { return t.end >= at })
-	if n < 0 {
-		n = len(o.turns)
+	ended, next := o.around(o.place(p))
+	if ended == nil || ended.byIdle || !o.justAfter(p, ended) {
+		return next
 	}
-	if n > 0 && (n == len(o.turns) || at <= o.turns[n].begin()) {
-		ended := &o.turns[n-1]
-		// An outcome is stamped on receipt, but a message's stamp does not say when it arrived.
-		unknown := p.arrived == p.stamped && ended.running >= 0 && o.log[p.stamped].Type == "user.message"
-		if o.justAfter(p, ended) && !ended.byIdle && (joins || unknown || p.arrived < ended.running) {
-			return ended
-		}
+	// An outcome is stamped on receipt, but a message's stamp does not say when it arrived.
+	unknown := p.arrived == p.stamped && ended.running >= 0 && o.log[p.stamped].Type == "user.message"
+	if joins || unknown || p.arrived < ended.running {
+		return ended
 	}
-	if n == len(o.turns) {
-		return nil
-	}
-	return &o.turns[n]
+	return next
 }
 
 // firstFree returns the first turn that began after a prompt arrived, did work, and
 // has no other prompt. A session that has rested since then was not holding the prompt.
 func (o *outline) firstFree(p prompt) *span {
-	const rest = 5_000_000
 	for i := range o.turns {
 		switch t := &o.turns[i]; {
 		case t.running <= p.arrived:
-		case i > 0 && o.turns[i-1].idle > p.arrived && o.log[t.running].Stamp-o.turns[i-1].newest > rest && o.arrivesBefore(t, o.turns[i-1].idle):
+		case i > 0 && o.turns[i-1].idle > p.arrived && o.wokenByAnother(&o.turns[i-1], t):
 			return nil
 		case t.first >= 0 && !t.claimed:
 			return t
@@ -117,26 +133,33 @@ func (o *outline) firstFree(p prompt) *span {
 	return nil
 }
 
-// arrivesBefore reports whether a prompt arrived after an index, and before a turn began.
-func (o *outline) arrivesBefore(t *span, after int) bool {
-	return slices.ContainsFunc(o.prompts, func(p prompt) bool { return p.arrived > after && p.arrived < t.running })
+// wokenByAnother reports whether the session rested between two turns, until a prompt arrived.
+func (o *outline) wokenByAnother(ended, next *span) bool {
+	const rest = 5_000_000
+	return o.log[next.running].Stamp-ended.newest > rest &&
+		slices.ContainsFunc(o.prompts, func(p prompt) bool { return p.arrived > ended.idle && p.arrived < next.running })
 }
 
 // byStamp finds the origin for a prompt that has its stamp.
 func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 	e, at, t := &o.log[p.stamped], o.place(p), o.stampedIn(p, false)
-	first := e // of the inputs that were taken up together, which may be of one request
-	for i := p.stamped - 1; i >= 0 && o.log[i].Kind.Input() && o.log[i].Stamp <= first.Stamp && e.Stamp-o.log[i].Stamp <= lateStamp; i-- {
-		first = &o.log[i]
+	own := backfill.Origin{Key: e.Key, Stamp: e.Stamp}
+	// Inputs that were taken up together may be of one request.
+	for _, before := range slices.Backward(o.log[:p.stamped]) {
+		if !before.Kind.Input() || before.Stamp > own.Stamp || e.Stamp-before.Stamp > lateStamp {
+			break
+		}
+		own = backfill.Origin{Key: before.Key, Stamp: before.Stamp}
 	}
-	own := backfill.Origin{Key: first.Key, Stamp: first.Stamp}
 	switch {
 	case t == nil && len(o.turns) > 0 && o.justAfter(p, &o.turns[len(o.turns)-1]):
 		return o.afterLastTurn(p, own), quiet // until then, the next turn may be its own
 	case t == nil, t.running >= at:
 		return own, true // it was stamped on receipt
-	case t.running >= 0 && (o.unworked(t, e, at) || !t.claimed && p.arrived < t.running || at > t.end):
-		return o.origin(t), true
+	case t.running >= 0 && (at > t.end || o.unworked(t, e, at)):
+		return o.origin(t), true // it was stamped just after its turn, or as that began
+	case t.running >= 0 && p.arrived < t.running && !t.claimed:
+		return o.origin(t), true // it came in time to start the turn
 	case t.last >= at || t.last >= 0 && o.log[t.last].Stamp > e.Stamp:
 		return own, true // it joined the turn
 	case t.idle >= 0 && t.running >= 0 && !t.claimed:
@@ -168,8 +191,7 @@ func (o *outline) unworked(t *span, e *backfill.Event, at int) bool {
 		return true
 	case e.Via == backfill.Carried && o.log[t.first].Via == backfill.Carried:
 		return t.first >= at
-	}
-	if t.claimed {
+	case t.claimed:
 		return since <= lateStamp || o.log[t.first].Stamp >= e.Stamp
 	}
 	return since < backfill.MaxEarly

@@ -38,7 +38,7 @@ func (t *span) begin() int {
 // A prompt is what a log shows of one prompt.
 type prompt struct {
 	key     backfill.Key
-	arrived int // the index of its first copy with a place, or else of its last
+	arrived int // the index of its first copy with a place, or else the last at which it is known to have waited
 	placed  bool
 	stamped int // of its stamped copy, or -1
 }

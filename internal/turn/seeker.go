@@ -23,7 +23,7 @@ type seeker struct {
 
 	unbroken   bool      // one stream, open since before the send, has carried all of log
 	found      activity  // of the session, when the input was sent
-	needsWhole bool      // only that can tell who is before the input in the queue
+	needsWhole bool      // only a search can tell which turn is the input's
 	seen       bool      // it has a copy of the input
 	listedAt   time.Time // when the list first gave one
 	tail       session

@@ -100,15 +100,24 @@ func (r *Reader) match(events []backfill.Event, state backfill.State) []backfill
 		}
 		over = over || e.Kind == backfill.Terminated || e.Kind == backfill.Deleted
 	}
-	// Another process's stream may have been ahead of this one.
-	listed := state.Live && (m.newest > m.mark.Newest || !m.short()) || !state.Behind && m.passed > m.mark.Newest || !state.Covered.Before(r.matchedBy(state))
 	if len(events) > 0 && m.match(&r.window) {
 		r.unmatched = nil
-	} else if !over && !listed && !m.hopeless() {
+	} else if !over && !r.pastCursor(state) && !m.hopeless() {
 		return nil
 	}
 	r.matcher, r.reopen = nil, m.overflowed
 	return r.withoutOldNews(m.held)
+}
+
+// pastCursor reports whether the log has had all that the cursor can stand for.
+func (r *Reader) pastCursor(state backfill.State) bool {
+	switch m := r.matcher; {
+	case state.Live && (m.newest > m.mark.Newest || !m.short()): // if not, the cursor's stream may have been ahead of this one
+		return true
+	case !state.Behind && m.passed > m.mark.Newest:
+		return true
+	}
+	return !state.Covered.Before(r.matchedBy(state))
 }
 
 // matchedBy returns the instant that a pass must cover before the cursor is given up.
