@@ -218,7 +218,7 @@ func TestEndOfARetryDoesNotTakeUpAMessage(t *testing.T) {
 		inWorld(t, streamtest.Options{Echo: echo}, func(w *world) {
 			w.emit(running, thought, `{"type":"session.status_rescheduled"}`)
 			time.Sleep(time.Minute)
-			w.after(10*time.Second, func() {
+			w.after(2*time.Second, func() {
 				w.emit(running, message("an earlier answer"))
 				time.Sleep(time.Second)
 				w.emit(idle("end_turn"))

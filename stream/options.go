@@ -24,7 +24,8 @@ func After(cursor Cursor) Option { return func(o *options) { o.after = cursor } 
 func Follow() Option { return func(o *options) { o.follow = true } }
 
 // Previews also yields event_start and event_delta: see [Event.Preview]. They are
-// best effort, never move the cursor, and never come after their final event.
+// best effort and never move the cursor. None comes after its final event, unless a
+// resume repeats that event.
 func Previews() Option { return func(o *options) { o.previews = true } }
 
 // TimeLimit ends the loop with [ErrTimeLimit] after d of wall clock. The default

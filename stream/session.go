@@ -33,7 +33,8 @@ func (s *Session) ID() string { return s.id }
 // Events yields the session's history and then its live events, until the
 // session terminates or rests: its newest status is an idle that closes a turn,
 // and no input is known to wait. An idle with requires_action does not close a
-// turn, nor does end_turn while a workflow run is open or a subagent is running.
+// turn, nor does end_turn while a workflow run is open or a subagent is running. A
+// subagent is given up once the session has been idle and silent for 4 minutes.
 //
 // What this Client has sent is known at once. What another process sent in the
 // last 10 seconds may not be: use its cursor, or [Follow].
