@@ -10,6 +10,7 @@ type ending struct {
 	heard    time.Time
 	at       time.Time // no commit is later
 	archived bool
+	ownEnd   bool // it terminated before any archive, so the list will show that
 }
 
 func (m *Merge) terminate(now time.Time) *ending {
@@ -25,7 +26,8 @@ func (m *Merge) terminate(now time.Time) *ending {
 // the server's clock, and is the zero time if the session is not archived.
 func (m *Merge) Terminate(archivedAt, now time.Time) {
 	e := m.terminate(now)
-	e.archived = !archivedAt.IsZero()
+	e.ownEnd = e.ownEnd || archivedAt.IsZero()
+	e.archived = !e.ownEnd
 	// The server's clock is trusted only to say that an archive is older than this log.
 	if at := archivedAt.Add(time.Second - m.skew); e.archived && m.owed.key == 0 && !m.start.Now && at.Before(m.link.opened) {
 		e.at = Sooner(e.at, at)

@@ -224,16 +224,12 @@ func (m *Merge) findOrigin(e *Event, now time.Time) {
 		if e.Stamp > m.present(now)+Near {
 			m.origin.Stamp = m.present(now)
 		}
-		m.link.first, m.link.waiting = false, now
+		m.link.first = false
 		return // the floor trails by one event
 	case m.origin == nil:
 		return
 	case m.log.previous == m.origin.Stamp:
 		m.origin.Refine(e)
-		// Two events that arrive together, with stamps far apart: the first is stamped early.
-		if together := now.Sub(m.link.waiting) < time.Second; together && !m.origin.LeadIn && e.Stamp-m.origin.Stamp > Near && e.Stamp < m.present(now)+Near {
-			m.origin.Key, m.origin.Stamp = e.Key, e.Stamp
-		}
 	}
 	if !m.log.anchored && !e.Kind.Input() {
 		m.log.anchor(min(e.Stamp, m.origin.Stamp, m.present(now)) - Overlap)

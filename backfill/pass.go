@@ -176,7 +176,9 @@ func (m *Merge) list(e *Event, now time.Time) {
 		p.unplaced = nil
 		return
 	}
-	m.placeInputs(p, Listed)
+	if e.Via != Earlier { // which the origin may have held back
+		m.placeInputs(p, Listed)
+	}
 	switch {
 	case held:
 		m.releaseAll(l.hold.reach(e.Key), now)

@@ -168,7 +168,7 @@ func (v *verdict) turnEnding() string {
 		return ""
 	}
 	if v.mayTakeAnothersTurn(input) {
-		v.from, v.to = 0, 0
+		v.from, v.to, v.slow = 0, 0, true // its waits are another turn's too
 		return ""
 	}
 	for v.mayFrom = input; v.mayFrom > 0 && !v.closes(v.log[v.mayFrom-1]); {
@@ -225,7 +225,15 @@ func (v *verdict) wrongError() string {
 // answeredNothing reports whether the reader's input led to no work.
 func (v *verdict) answeredNothing() bool {
 	input := v.takenUp()
-	return input < 0 || input >= v.atEnd || v.mode == "turn of an answer" && v.closes(v.log[input-v.accepted])
+	return input < 0 || input >= v.atEnd || v.mode == "turn of an answer" && v.restedAt(input)
+}
+
+// restedAt reports whether the newest status before an event closed a turn.
+func (v *verdict) restedAt(i int) bool {
+	for i > 0 && !strings.HasPrefix(v.log[i].Type, "session.status_") {
+		i--
+	}
+	return v.closes(v.log[i])
 }
 
 func (v *verdict) previews() string {

@@ -36,7 +36,7 @@ func (r *Reader) deliverLate(e *backfill.Event) {
 	in := r.queue.entry(e)
 	fresh := !in.yielded && !in.stamped
 	in.yielded, in.placed, in.waiting, in.queued = true, true, false, nil
-	r.session.prompted = true
+	in.lateStamp, r.session.prompted = e.Stamp, true
 	r.opts.Taken(in.key, e.Kind, max(r.reached, 1))
 	if r.queue.save(); fresh {
 		r.emit(e)
@@ -165,7 +165,7 @@ func (r *Reader) takePrompt(work *backfill.Event) {
 	if !r.going() {
 		return
 	}
-	if in := r.queue.takeUp(); in != nil {
+	if in := r.queue.takeUp(work.Stamp); in != nil {
 		r.session.prompted = true
 		r.opts.Taken(in.key, backfill.Prompt, work.Stamp)
 	}
@@ -225,6 +225,9 @@ func (r *Reader) skip(e *backfill.Event) {
 	switch {
 	case e.Kind.Input() && e.Stamp != 0:
 		r.opts.Taken(e.Identity(), e.Kind, e.Stamp)
+		if in := r.queue.find(e.Identity()); in != nil && !in.yielded {
+			in.queued, in.waiting = nil, false
+		}
 	case e.Kind == backfill.Idle:
 		r.before = phaseEndTurn
 	case e.Kind.Status(), e.Kind.Works():

@@ -19,6 +19,7 @@ type work struct {
 
 	primary     backfill.Key // the session's own thread, which starts before any work, and is no subagent
 	delegating  bool         // there has been work since the last status, so a thread that starts may be a subagent
+	justStopped backfill.Key // a thread that stopped after the last work. Only work wakes a subagent
 	stoppedAt   int64        // when a job last stopped, since the session last began to run
 	interrupted bool         // since the last status
 }
@@ -34,6 +35,9 @@ const maxJobs = 4096
 
 func (w *work) see(e *backfill.Event) {
 	w.delegating = e.Kind.Works() || w.delegating && !e.Kind.Status()
+	if e.Kind.Works() {
+		w.justStopped = 0
+	}
 	switch e.Kind {
 	case backfill.Running:
 		w.stoppedAt, w.interrupted = 0, false
@@ -45,7 +49,11 @@ func (w *work) see(e *backfill.Event) {
 		w.change(e, subject(e, "session_thread_id"), false, true)
 	case backfill.ThreadRunning, backfill.ThreadStopped:
 		thread := subject(e, "session_thread_id")
-		if _, known := w.jobs[thread]; !known && e.Kind == backfill.ThreadRunning && !w.delegating {
+		switch _, known := w.jobs[thread]; {
+		case known:
+		case e.Kind == backfill.ThreadStopped:
+			w.justStopped = thread
+		case !w.delegating, thread == w.justStopped:
 			w.primary = cmp.Or(w.primary, thread)
 		}
 		if thread != w.primary {
