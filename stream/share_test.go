@@ -355,7 +355,9 @@ func TestCursorFromAFasterReplicaResumesExactly(t *testing.T) {
 			})(cfg)
 		})
 		w.tick(w.fake, 10)
-		w.after(0, func() { w.all(slower.Events(w.Context())) })
+		var viewer sync.WaitGroup
+		defer viewer.Wait()
+		viewer.Go(func() { w.all(slower.Events(w.Context())) })
 		head := w.first(6, w.session.Events(w.Context()))
 		w.wantLog(slices.Concat(head, w.all(slower.Events(w.Context(), stream.After(last(head).Cursor())))))
 	})
@@ -384,7 +386,9 @@ func TestViewerWaitsForAHubWhoseStreamWillNotOpen(t *testing.T) {
 		w.server.Inject(streamtest.OpList, streamtest.Fault{}, streamtest.Fault{Delay: 10 * time.Second})
 
 		session := w.connect(share)
-		w.after(0, func() { w.all(session.Events(w.Context(), stream.After(cursor))) })
+		var first sync.WaitGroup
+		defer first.Wait()
+		first.Go(func() { w.all(session.Events(w.Context(), stream.After(cursor))) })
 		time.Sleep(5 * time.Second) // the hub has one page, and no stream
 		w.wantLog(w.all(session.Events(w.Context())))
 	})

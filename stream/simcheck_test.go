@@ -139,7 +139,7 @@ func (v *verdict) ending() string {
 		}
 	}
 	began := slices.ContainsFunc(v.stored, func(e received) bool { return e.Type == "session.status_running" && v.index(e) >= v.to })
-	if main := v.takenUp(); began || main >= v.to && main < v.atEnd && !v.mayMissTurn() {
+	if main := v.takenUp(); (began || main >= v.to && main < v.atEnd && !v.mayMissTurn()) && !v.mayMissInterrupt() {
 		return "ended early: the session did not rest"
 	}
 	return ""

@@ -180,6 +180,11 @@ func (s *sim) mayMistakeDrop() (may bool) {
 	return may
 }
 
+// mayMissInterrupt: past 10 s of lag, only time says that an interrupt has had no effect.
+func (v *verdict) mayMissInterrupt() bool {
+	return v.longLag() && v.broken.Load() && len(v.stored) > 0 && v.stored[len(v.stored)-1].Type == "user.interrupt" && len(v.truth.paused) > 0
+}
+
 // mayMissTurn: past 10 s of lag, Events can end before a turn whose POST failed, or that follows a halt.
 func (v *verdict) mayMissTurn() bool { return v.longLag() && (v.Faults > 0 || v.halted()) }
 

@@ -251,8 +251,8 @@ func (j *judge) promptWaits(phase phase) (since time.Time, wait time.Duration) {
 		switch {
 		case sent.Kind != backfill.Prompt, sent.Stamp != 0 && sent.Stamp <= newest:
 			continue
-		case sent.Stamp == 0 && j.began.Sub(sent.At) > 3*backfill.Lag && newest > sent.At.Add(j.state.Skew).UnixMicro():
-			continue // the log is past it, and it may be below the floor
+		case sent.Stamp == 0 && j.began.Sub(sent.At) > 3*backfill.Lag && j.target > sent.At.Add(j.state.Skew).UnixMicro():
+			continue // the cursor is past it, and it may be below the floor
 		case in != nil && !in.waiting && !phase.halted():
 			continue
 		case sent.Unsure:

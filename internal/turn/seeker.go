@@ -19,6 +19,7 @@ type seeker struct {
 	cost   int
 	search
 	newest  int64 // stamp
+	endedAt int64 // the stamp of the last idle that was carried
 	trimmed int64 // the newest stamp of an event whose body is gone
 
 	unbroken   bool      // one stream, open since before the send, has carried all of log
@@ -66,6 +67,13 @@ func (s *seeker) add(e *backfill.Event, now time.Time) {
 			s.restart()
 		}
 		return
+	}
+	// If the log's first stamp is early, the list can give events from before it, out of place.
+	if !e.Kind.Input() && e.Via == backfill.Listed && e.Stamp != 0 && e.Stamp < s.endedAt {
+		return
+	}
+	if e.Kind == backfill.Idle && e.Via == backfill.Carried {
+		s.endedAt = e.Stamp
 	}
 	s.placeEchoes(e)
 	s.unbroken = s.unbroken && e.Via != backfill.Listed && e.Kind != backfill.Break
