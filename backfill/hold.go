@@ -38,9 +38,11 @@ func (h *hold) add(e *Event, misplaced bool) {
 // dropEcho forgets the echo of an input that has been given out with its stamp.
 func (h *hold) dropEcho(stamped *Event) {
 	key := stamped.Identity()
-	if i := slices.IndexFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp == 0 && e.Key == key }); i >= 0 {
-		h.cost -= h.events[h.flowed+i].Cost()
-		h.events = slices.Delete(h.events, h.flowed+i, h.flowed+i+1)
+	if i := slices.IndexFunc(h.events, func(e Event) bool { return e.Stamp == 0 && e.Key == key }); i >= 0 {
+		if h.cost -= h.events[i].Cost(); i < h.flowed {
+			h.flowed--
+		}
+		h.events = slices.Delete(h.events, i, i+1)
 	}
 }
 
@@ -51,7 +53,7 @@ func (h *hold) has(key Key) bool {
 
 // reach records that the list has come to a held event. It returns the events that
 // are now due: no event overtakes one that the stream carried before it.
-func (h *hold) reach(key Key) []Event {
+func (h *hold) reach(key Key, floor int64) []Event {
 	if !h.reached[key] {
 		h.reached[key] = true
 		h.blocked++
@@ -62,7 +64,8 @@ func (h *hold) reach(key Key) []Event {
 		case !provable(e):
 		case h.reached[e.Key]:
 			n = i + 1
-		case !e.misplaced && (i > at || awaited(e, &h.events[at])):
+		case e.misplaced, e.Stamp < floor:
+		case i > at || awaited(e, &h.events[at]):
 			return h.take(n)
 		}
 	}

@@ -87,8 +87,10 @@ func (m *Merge) Drop() {
 			m.log.addUnstamped(&e)
 		}
 	}
-	if m.pass != nil && m.link.hold.blocked > 0 {
-		m.pass.withhold() // it has gone past an event that only the next pass can give
+	if p := m.pass; p != nil {
+		if p.sighted = 0; m.link.hold.blocked > 0 {
+			p.withhold() // it has gone past an event that only the next pass can give
+		}
 	}
 	m.link = link{}
 	m.log.ready = append(m.log.ready, Event{Kind: Break})

@@ -167,6 +167,10 @@ func (m *Merge) list(e *Event, now time.Time) {
 	if p.unsettled = p.unsettled || !e.settled; held {
 		l.sighted = max(l.sighted, e.Stamp)
 	}
+	// What blocks the hold may be on a page that has been read. One more pass will show.
+	if l.hold.blocked > 0 && !held && p.unsettled && m.last.withheld == nil {
+		p.withhold()
+	}
 	// Nobody stops at an old turn's idle while reading a whole history.
 	if e.Kind.Ends() && (p.withheld != nil || !e.settled && !p.history) {
 		p.withhold()
@@ -181,7 +185,7 @@ func (m *Merge) list(e *Event, now time.Time) {
 	}
 	switch {
 	case held:
-		m.releaseAll(l.hold.reach(e.Key), now)
+		m.releaseAll(l.hold.reach(e.Key, m.log.floor()), now)
 	case e.Stamp == 0:
 		m.log.addUnstamped(e)
 	default:

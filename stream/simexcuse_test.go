@@ -164,8 +164,12 @@ func (v *verdict) mayLinger() bool {
 }
 
 func (s *sim) firstOnAStream(i int) bool {
+	before := i - 1
+	for before > 0 && s.truth.commits[before].unstreamed {
+		before--
+	}
 	return i > 0 && slices.ContainsFunc(s.truth.opens, func(at time.Time) bool {
-		return !at.Before(s.truth.commits[i-1].at) && !at.Add(-s.RoundTrip).After(s.truth.commits[i].at)
+		return !at.Before(s.truth.commits[before].at) && !at.Add(-s.RoundTrip).After(s.truth.commits[i].at)
 	})
 }
 

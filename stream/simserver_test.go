@@ -27,8 +27,9 @@ type truth struct {
 }
 
 type commit struct {
-	at       time.Time
-	misstamp time.Duration
+	at         time.Time
+	misstamp   time.Duration
+	unstreamed bool // no stream carries it with its stamp
 }
 
 func (t *truth) with(f func()) {
@@ -69,7 +70,8 @@ func (s *sim) misstamps(d *dice) func(streamtest.Event) time.Duration {
 		}
 		previous = e.ProcessedAt.Add(by).Truncate(time.Microsecond)
 		newest[series] = previous
-		s.truth.with(func() { s.truth.commits = append(s.truth.commits, commit{time.Now(), by}) })
+		c := commit{time.Now(), by, isInput(e.Type) && s.opts.Echo == streamtest.EchoUnstamped}
+		s.truth.with(func() { s.truth.commits = append(s.truth.commits, c) })
 		return by
 	}
 }

@@ -196,7 +196,7 @@ func (j *judge) paused() {
 	case j.opts.Follow:
 		return
 	case j.session.work.interrupted:
-		wait = backfill.Lag + interruptGrace
+		wait = j.allowing(backfill.Lag + interruptGrace)
 	case runs:
 		return
 	case subagents:

@@ -75,7 +75,7 @@ func (o *outline) justAfter(p prompt, t *span) bool {
 		return false
 	}
 	// Any one of the turn's last events may be stamped early.
-	return stamp-t.newest <= lateStamp || slices.ContainsFunc(o.log[t.begin():t.idle], func(e backfill.Event) bool {
+	return slices.ContainsFunc(o.log[:t.idle+1], func(e backfill.Event) bool {
 		return !e.Kind.Input() && e.Stamp <= stamp && stamp-e.Stamp <= lateStamp
 	})
 }

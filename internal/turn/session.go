@@ -67,7 +67,10 @@ type session struct {
 func (s *session) see(e *backfill.Event) {
 	switch e.Kind {
 	case backfill.Running:
-		s.opening = s.opening || s.phase.resting() || s.phase == phaseTaken
+		if s.phase.resting() || s.phase == phaseTaken {
+			s.opening = true
+			s.work.begin()
+		}
 		s.phase = phaseRunning
 	case backfill.Rescheduled:
 		s.phase = phaseRunning

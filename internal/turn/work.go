@@ -50,14 +50,30 @@ func (w *work) see(e *backfill.Event) {
 	case backfill.ThreadRunning, backfill.ThreadStopped:
 		thread := subject(e, "session_thread_id")
 		switch _, known := w.jobs[thread]; {
-		case known:
 		case e.Kind == backfill.ThreadStopped:
 			w.justStopped = thread
-		case !w.delegating, thread == w.justStopped:
-			w.primary = cmp.Or(w.primary, thread)
+		case !known && !w.delegating, thread == w.justStopped:
+			w.notSubagent(thread)
 		}
 		if thread != w.primary {
 			w.change(e, thread, false, e.Kind == backfill.ThreadStopped)
+		}
+	}
+}
+
+// notSubagent takes a thread for the session's own, unless the log has shown otherwise.
+func (w *work) notSubagent(thread backfill.Key) {
+	if w.primary == 0 && !w.jobs[thread].created {
+		w.primary = thread
+		delete(w.jobs, thread)
+	}
+}
+
+// begin takes the start of a turn. A thread that began just before is stamped early.
+func (w *work) begin() {
+	for thread, j := range w.jobs {
+		if !j.run && j.stopped == 0 {
+			w.notSubagent(thread)
 		}
 	}
 }
