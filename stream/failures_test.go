@@ -148,8 +148,8 @@ func TestNoCursorHoldsTheHistoryInMemory(t *testing.T) {
 			w.emit(idle("end_turn"))
 			time.Sleep(time.Hour)
 			before, most := heapInUse(), int64(0)
-			session := w.connect(answering(func(*http.Request) *http.Response {
-				if w.server.Stats().Lists%10 == 9 {
+			session := w.connect(answering(func(r *http.Request) *http.Response {
+				if strings.HasSuffix(r.URL.Path, "/events") && w.server.Stats().Lists%10 == 9 {
 					most = max(most, heapInUse()-before)
 				}
 				return nil

@@ -16,6 +16,8 @@ func (s *sim) fail(who, problem string) {
 }
 
 func (s *sim) checkNotice(n stream.Notice) {
+	s.truth.mu.Lock()
+	defer s.truth.mu.Unlock()
 	if n.Kind == stream.Dropped && !s.broken.Load() && !s.mayMistakeDrop() {
 		s.fail("notice", fmt.Sprintf("dropped with no drop: %v\nweather: %+v\noptions: %+v", n.Err, s.weather, s.opts))
 	}
@@ -54,6 +56,8 @@ type verdict struct {
 
 func (r *reader) check() {
 	v := &verdict{reader: r, log: r.session.Log(), place: map[string]int{}}
+	r.truth.mu.Lock() // the agent, and a shared stream, may still be at work
+	defer r.truth.mu.Unlock()
 	for i, e := range v.log {
 		v.place[name(e.ID, e.Type, e.ProcessedAt)] = i
 	}
@@ -167,7 +171,7 @@ func (v *verdict) turnEnding() string {
 		}
 		return ""
 	}
-	if v.mayTakeAnothersTurn(input) {
+	if v.mayTakeAnothersTurn(input) || v.mayMissEnd(input) {
 		v.from, v.to, v.slow = 0, 0, true // its waits are another turn's too
 		return ""
 	}

@@ -92,7 +92,8 @@ func (v *verdict) outside(i int) bool {
 	at := v.log[i].ProcessedAt
 	start := v.log[v.from].ProcessedAt
 	usageBefore := v.to >= 2 && v.log[v.to-2].ProcessedAt.Before(start)
-	if v.log[v.from].Type == "session.status_running" && v.mode == "turn" && v.mayFrom > 0 && !strings.HasPrefix(v.log[i].Type, "session.") && !usageBefore {
+	if v.log[v.from].Type == "session.status_running" && v.mode == "turn" && v.mayFrom > 0 && v.mayFrom == v.from &&
+		!strings.HasPrefix(v.log[i].Type, "session.") && !usageBefore {
 		// Work before a turn's start is still that turn's, unless it is near the idle before, or looks like an ended turn's.
 		start = earliest(start, v.log[v.mayFrom-1].ProcessedAt.Add(17*time.Second))
 	}
@@ -147,7 +148,8 @@ func (v *verdict) mayRepeat(e received) bool {
 			displaced++
 		}
 	}
-	return displaced > 1 || e.ID == "" && isInput(e.Type) || v.longLag() || v.opts.InsertionOrder || v.opts.Echo == streamtest.EchoUnstamped
+	heldEcho := e.ProcessedAt.IsZero() && v.Proxy == "buffers"
+	return displaced > 1 || heldEcho || e.ID == "" && isInput(e.Type) || v.longLag() || v.opts.InsertionOrder || v.opts.Echo == streamtest.EchoUnstamped
 }
 
 // mayWait: an event waits for the list where only the list has an input's stamp, and an archive takes time to be sure of.
@@ -176,11 +178,9 @@ func (s *sim) firstOnAStream(i int) bool {
 // mayMistakeDrop: an event from before a stream opened looks like one that the stream
 // missed, if it is stamped ahead or the stream's first event is stamped early.
 func (s *sim) mayMistakeDrop() (may bool) {
-	s.truth.with(func() {
-		for i, c := range s.truth.commits {
-			may = may || c.misstamp > 0 || c.misstamp < 0 && s.firstOnAStream(i)
-		}
-	})
+	for i, c := range s.truth.commits {
+		may = may || c.misstamp > 0 || c.misstamp < 0 && s.firstOnAStream(i)
+	}
 	return may
 }
 
@@ -218,11 +218,22 @@ func (v *verdict) mayWaitForEver() bool {
 	}
 	for i := input + 1; input >= 0 && i < len(v.log); i++ {
 		awaited := strings.HasSuffix(v.log[i].Type, "tool_use") || v.closes(v.log[i])
-		if awaited && !v.has(i) && v.misstamped(i) && !v.log[i].ProcessedAt.After(v.truth.commits[input].at.Add(v.opts.ClockSkew+time.Millisecond)) {
+		if awaited && !v.has(i) && v.stampedBefore(i, input) {
 			return true
 		}
 	}
 	return false
+}
+
+// mayMissEnd: a turn whose idle is stamped before its start goes on to the next one's.
+func (v *verdict) mayMissEnd(input int) bool {
+	end := input + slices.IndexFunc(v.log[input:], v.closes)
+	return end > input && !v.has(end) && v.stampedBefore(end, input)
+}
+
+// stampedBefore reports whether an event has a wrong stamp, no later than another's commit.
+func (v *verdict) stampedBefore(i, other int) bool {
+	return v.misstamped(i) && !v.log[i].ProcessedAt.After(v.truth.commits[other].at.Add(v.opts.ClockSkew+time.Millisecond))
 }
 
 // mayGiveUp: with no stream to go by, a list that lags by most of a minute makes an input look unprocessed.

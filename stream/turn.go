@@ -80,7 +80,7 @@ func (l *loop) send(input Input) (events []backfill.Event, err error) {
 	if err := l.openNow(); err != nil {
 		return nil, err
 	}
-	sentAt := time.Now()
+	sentAt, live := time.Now(), l.state.Live
 	accepted, err := l.session.send(l.ctx, input)
 	if errors.Is(err, ErrUnknownOutcome) {
 		if accepted, events = l.watchForEcho(input); accepted != nil {
@@ -92,7 +92,7 @@ func (l *loop) send(input Input) (events []backfill.Event, err error) {
 	}
 	start, _ := turn.Open("", l.session.id)
 	l.reader = l.session.newReader(start, l.opts)
-	l.reader.Sent(accepted, sentAt)
+	l.reader.Sent(accepted, sentAt, live)
 	return events, nil
 }
 

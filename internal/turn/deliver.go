@@ -36,7 +36,7 @@ func (r *Reader) deliverLate(e *backfill.Event) {
 	in := r.queue.entry(e)
 	fresh := !in.yielded && !in.stamped
 	in.yielded, in.placed, in.waiting, in.queued = true, true, false, nil
-	in.lateStamp, r.session.prompted = e.Stamp, true
+	in.stamp, r.session.prompted = e.Stamp, true
 	r.opts.Taken(in.key, e.Kind, max(r.reached, 1))
 	if r.queue.save(); fresh {
 		r.emit(e)
@@ -197,6 +197,9 @@ func (r *Reader) deliverInput(e *backfill.Event) {
 			r.session.seeInput(e)
 		}
 		r.opts.Taken(in.key, e.Kind, e.Stamp)
+		if in.prompt {
+			in.stamp = e.Stamp
+		}
 		// A late copy from the list stays out of the window, for the reason in deliverLate.
 		if in.waiting = false; !in.yielded || !in.placed || e.Via != backfill.Listed || e.Kind == backfill.Answer || e.ID == "" {
 			in.stamped, fresh = true, r.count(e) && fresh

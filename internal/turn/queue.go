@@ -17,16 +17,16 @@ type queue struct {
 }
 
 type input struct {
-	key       backfill.Key // its identity, or 0 if only a cursor has told of it
-	tag       uint32
-	prompt    bool
-	yielded   bool // with no stamp, so that its stamped copy is not
-	stamped   bool
-	echoed    bool  // a stream has carried it
-	placed    bool  // the log has reached its place
-	waiting   bool  // it is a prompt, and its turn is still to come
-	due       bool  // it arrived before the session last began to run
-	lateStamp int64 // of a prompt that is listed before its turn, and stamped after it
+	key     backfill.Key // its identity, or 0 if only a cursor has told of it
+	tag     uint32
+	prompt  bool
+	yielded bool // with no stamp, so that its stamped copy is not
+	stamped bool
+	echoed  bool  // a stream has carried it
+	placed  bool  // the log has reached its place
+	waiting bool  // it is a prompt, and its turn is still to come
+	due     bool  // it arrived before the session last began to run
+	stamp   int64 // of a prompt. One that is listed before its turn can be stamped after it
 	// queued is the list's copy of it, to be yielded if it is taken up unseen.
 	queued *backfill.Event
 }
@@ -111,7 +111,7 @@ func (q *queue) open() {
 // takeUp settles the oldest prompt that was waiting when the session began to run,
 // and returns it, or nil. A turn may take more, and then their stamps say so.
 func (q *queue) takeUp(firstWork int64) *input {
-	i := slices.IndexFunc(q.inputs, func(in input) bool { return in.due && (in.waiting || in.lateStamp >= firstWork) })
+	i := slices.IndexFunc(q.inputs, func(in input) bool { return in.due && (in.waiting || in.stamp >= firstWork) })
 	if i < 0 {
 		return nil
 	}

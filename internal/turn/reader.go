@@ -78,8 +78,9 @@ func NewReader(from Position, opts Options) *Reader {
 }
 
 // Sent makes r follow the turn of inputs that were accepted. It takes the place of
-// Begin, for a log that was open before the time of sending.
-func (r *Reader) Sent(accepted []backfill.Event, at time.Time) {
+// Begin, for a log that was open before the time of sending. live says that it had
+// then given out all that was committed.
+func (r *Reader) Sent(accepted []backfill.Event, at time.Time, live bool) {
 	anchor := &accepted[Anchor(len(accepted), func(i int) backfill.Kind { return accepted[i].Kind })]
 	r.accepted, r.began = accepted, at
 	r.turn.flags, r.turn.first, r.turn.start = inTurn|awaiting, anchor.Identity(), at.UnixMicro()
@@ -89,7 +90,7 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time) {
 	if anchor.Kind == backfill.Interrupt {
 		r.turn.flags |= interrupting
 	}
-	r.seeker = &seeker{key: r.turn.first, unbroken: true}
+	r.seeker = &seeker{key: r.turn.first, unbroken: live}
 }
 
 // Anchor picks the input whose turn is followed: the last one that makes the agent work.
@@ -139,7 +140,7 @@ func (r *Reader) Begin(now time.Time) Start {
 		}
 	case at.start != 0 && at.start >= at.mark.Floor:
 		r.gate = &backfill.Origin{Key: at.first, Stamp: at.start, LeadIn: start.LeadIn}
-		r.session.work.delegating = !start.LeadIn
+		r.session.work = work{delegating: !start.LeadIn, leading: start.LeadIn}
 	case at.open > 0:
 		start.Floor = at.start
 	}

@@ -75,7 +75,7 @@ func TestTurnIsAFilterOverTheLog(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r, state := newReader(Position{}), backfill.State{Live: true, Listed: epoch.Add(time.Minute)}
-			r.Sent(logOf("mine"), epoch)
+			r.Sent(logOf("mine"), epoch, true)
 			r.seeker.whole = strings.HasPrefix(name, "whole")
 			var got []string
 			for _, batch := range batches(logOf(tc.log)) {
@@ -152,7 +152,7 @@ func TestResumingAnywhereYieldsExactlyTheRest(t *testing.T) {
 		var got []string
 		var cursor string
 		r := newReader(Position{seed: seedOf("s")})
-		r.Sent(logOf("mine"), epoch)
+		r.Sent(logOf("mine"), epoch, true)
 		for floor := int64(0); ; {
 			log := slices.DeleteFunc(logOf(text.String()), func(e backfill.Event) bool { return e.Stamp < floor })
 			r.Step(log, backfill.State{Live: true}, epoch, func(e *backfill.Event) bool {

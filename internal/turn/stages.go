@@ -72,7 +72,7 @@ func (r *Reader) begin(origin backfill.Origin) {
 	}
 	r.window.Raise(floor)
 	r.seeker, r.gate = nil, &origin
-	r.session = session{phase: phaseTaken, prompted: true, work: work{delegating: !origin.LeadIn}}
+	r.session = session{phase: phaseTaken, prompted: true, work: work{delegating: !origin.LeadIn, leading: origin.LeadIn}}
 	r.queue.stopWaiting(false)
 }
 

@@ -19,6 +19,7 @@ type work struct {
 
 	primary     backfill.Key // the session's own thread, which starts before any work, and is no subagent
 	delegating  bool         // there has been work since the last status, so a thread that starts may be a subagent
+	leading     bool         // the log begins with a lead-in, and has yet to come to its session.status_running
 	justStopped backfill.Key // a thread that stopped after the last work. Only work wakes a subagent
 	stoppedAt   int64        // when a job last stopped, since the session last began to run
 	interrupted bool         // since the last status
@@ -40,7 +41,9 @@ func (w *work) see(e *backfill.Event) {
 	}
 	switch e.Kind {
 	case backfill.Running:
-		w.stoppedAt, w.interrupted = 0, false
+		if w.stoppedAt, w.interrupted = 0, false; w.leading {
+			w.begin()
+		}
 	case backfill.Idle:
 		w.interrupted = false
 	case backfill.RunCreated, backfill.RunEnded:
@@ -71,6 +74,7 @@ func (w *work) notSubagent(thread backfill.Key) {
 
 // begin takes the start of a turn. A thread that began just before is stamped early.
 func (w *work) begin() {
+	w.leading = false
 	for thread, j := range w.jobs {
 		if !j.run && j.stopped == 0 {
 			w.notSubagent(thread)
