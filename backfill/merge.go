@@ -42,7 +42,7 @@ type link struct {
 	waiting    time.Time  // when it first carried a stamped event
 
 	behind    Key  // the newest event that the list gave, until the stream catches up
-	repeating bool // the last event that it carried was a repeat
+	repeating bool // the last event that it carried was a repeat, and the log has later ones
 	missed    bool // the list has an event that it should have carried
 	anonymous bool // the list gave an input with no id, whose echo may yet come
 }
@@ -113,6 +113,7 @@ func (m *Merge) Carry(e *Event, now time.Time) {
 		m.owed = owed{e.Key, now} // a filter may hide a prompt, and an archive is never listed
 	}
 	switch {
+	case e.Kind.Preview() && (l.repeating || m.log.window.Has(e.Key)): // the list has given the final event
 	case l.proven, e.Kind == Deleted:
 		m.release(e, now)
 	case e.Via == Queued, e.Via == Earlier && (e.Stamp == 0 || m.log.has(e)):
@@ -138,7 +139,7 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 	if l.behind == e.Key {
 		l.behind = 0
 	}
-	l.repeating, l.first = l.behind != 0, false
+	l.repeating, l.first = l.behind != 0 || e.Stamp < m.log.previous, false
 	if !l.proven && e.Stamp >= l.floor {
 		if l.sighted = max(l.sighted, e.Stamp); m.pass == nil && !m.last.unsettled {
 			m.prove(now)
@@ -148,8 +149,8 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 
 func (m *Merge) holdBack(e *Event, now time.Time) {
 	l := &m.link
-	if provable(e) && l.waiting.IsZero() {
-		l.waiting = now
+	if provable(e) {
+		l.waiting, l.repeating = Sooner(l.waiting, now), false
 	}
 	if e.Kind == Terminated {
 		m.terminate(now).event = *e

@@ -115,7 +115,9 @@ func (m *Merge) End(now time.Time) (recovered int) {
 	} else {
 		m.flow()
 	}
-	m.placeInputs(p, Queued)
+	if p.withheld == nil {
+		m.placeInputs(p, Queued)
+	}
 	m.finish(now)
 	return p.recovered
 }

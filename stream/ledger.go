@@ -53,7 +53,7 @@ func (g *ledger) settle(session string, key backfill.Key, kind backfill.Kind, st
 	defer g.mu.Unlock()
 	for i := range g.inputs[session] {
 		in := &g.inputs[session][i]
-		if in.Stamp == 0 && (in.Key == key || in.Key == 0 && !in.Unsure && in.Kind == kind) {
+		if in.Stamp == 0 && !in.Unsure && (in.Key == key || in.Key == 0 && in.Kind == kind) {
 			in.Stamp = stamp
 		}
 	}

@@ -31,6 +31,7 @@ func (s *seeker) locatePrompt(quiet, listed bool) (origin backfill.Origin, found
 	t := o.firstFree(mine)
 	switch s.needsWhole = false; {
 	case t == nil:
+		s.needsWhole = !s.whole && o.mayLackStamp(mine)
 	case s.found == resting && t == &o.turns[0]:
 		return o.origin(t), true
 	case !s.whole:
@@ -39,6 +40,15 @@ func (s *seeker) locatePrompt(quiet, listed bool) (origin backfill.Origin, found
 		return o.byQueue(mine, o.prompts[:n])
 	}
 	return origin, false
+}
+
+// mayLackStamp reports whether a turn has begun since a prompt arrived, in a log that
+// has another prompt's stamp only from the list. The floor may have passed this one's.
+func (o *outline) mayLackStamp(p prompt) bool {
+	begun := len(o.turns) > 0 && o.turns[len(o.turns)-1].running > p.arrived
+	return begun && slices.ContainsFunc(o.prompts, func(other prompt) bool {
+		return other.stamped > p.arrived && other.placed && other.arrived < other.stamped && o.log[other.stamped].Via == backfill.Listed
+	})
 }
 
 // claim gives a turn to another's stamped prompt. whole says that the log has every turn.

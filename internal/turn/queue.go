@@ -73,7 +73,7 @@ func (q *queue) save() {
 
 // find returns what is known of an input, or nil.
 func (q *queue) find(key backfill.Key) *input {
-	for i := len(q.inputs) - 1; i >= 0; i-- {
+	for i := len(q.inputs) - 1; i >= 0 && key != 0; i-- {
 		if in := &q.inputs[i]; in.key == key || in.key == 0 && in.tag == tagOf(key) {
 			return in
 		}
