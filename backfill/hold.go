@@ -51,6 +51,11 @@ func (h *hold) has(key Key) bool {
 	return ok
 }
 
+// waits reports whether it has a stamped event for the list to show.
+func (h *hold) waits() bool {
+	return len(h.reached) > 0 || slices.ContainsFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp != 0 })
+}
+
 // reach records that the list has come to a held event. It returns the events that
 // are now due: no event overtakes one that the stream carried before it.
 func (h *hold) reach(key Key, floor int64) []Event {

@@ -39,7 +39,7 @@ type link struct {
 	first      bool  // the log begins with it, and it has carried no stamped event
 	hold       hold
 	overtaking Overtaking // when the stream is another Merge's log
-	waiting    time.Time  // when it first carried a stamped event
+	waiting    time.Time  // when it began to have something for the list to show
 
 	behind    Key  // the newest event that the list gave, until the stream catches up
 	repeating bool // the last event that it carried was a repeat, and the log has later ones
@@ -149,8 +149,11 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 
 func (m *Merge) holdBack(e *Event, now time.Time) {
 	l := &m.link
+	if e.Stamp != 0 && !l.hold.waits() {
+		l.waiting = now
+	}
 	if provable(e) {
-		l.waiting, l.repeating = Sooner(l.waiting, now), false
+		l.repeating = false
 	}
 	if e.Kind == Terminated {
 		m.terminate(now).event = *e
@@ -174,8 +177,8 @@ func (m *Merge) overdue() bool {
 // prove closes the gap before the stream.
 func (m *Merge) prove(now time.Time) {
 	l := &m.link
-	m.releaseAll(l.hold.take(len(l.hold.events)), now)
 	l.proven = true
+	m.releaseAll(l.hold.take(len(l.hold.events)), now)
 }
 
 // releaseAll gives out held events, but for the previews of those that are finished.
@@ -207,13 +210,25 @@ func (m *Merge) release(e *Event, now time.Time) {
 		// The stream is another Merge's log, and its origin is not this one's.
 		if listed := *e; !m.log.has(e) {
 			listed.Via = Listed
-			m.log.add(&listed, m.present(now))
+			m.log.add(&listed, m.limit(now))
 		}
 	default:
 		l.behind, l.repeating, l.anonymous = 0, false, false
 		m.findOrigin(e, now)
-		m.log.add(e, m.present(now))
+		m.log.add(e, m.limit(now))
 	}
+}
+
+// limit returns the stamp that the floor must stay the overlap below. Until the stream
+// is proven, it must not pass what the pass may have missed, or has shown and is still held.
+func (m *Merge) limit(now time.Time) int64 {
+	switch p := m.pass; {
+	case m.link.proven || p == nil:
+		return m.present(now)
+	case p.unsettled:
+		return min(p.old, m.link.hold.oldestBlocked())
+	}
+	return min(m.present(now), m.link.hold.oldestBlocked())
 }
 
 // findOrigin fixes the start of a log that began with Start.Now.
@@ -256,7 +271,7 @@ func (m *Merge) Due(scarce bool) (at time.Time) {
 	switch {
 	case m.last.withheld != nil, gap && m.last.began.Before(l.opened):
 		return Later(m.last.began, l.opened)
-	case gap && (!m.overdue() || m.last.unsettled || len(l.hold.reached) > 0 || l.sighted != 0):
+	case gap && (!m.overdue() || m.last.unsettled || l.hold.waits() || l.sighted != 0):
 		want(Schedule{Later(l.opened, l.waiting), l.opened})
 	case m.owes():
 		want(Schedule{Since: m.owed.at})
@@ -286,7 +301,7 @@ func (m *Merge) Ready() []Event { return m.log.take() }
 func (m *Merge) State() State {
 	l := &m.link
 	listing := m.pass != nil && m.pass.pages > 0 || m.last.withheld != nil
-	holding := len(l.hold.reached) > 0 || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
+	holding := l.hold.waits() || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
 	unread := !m.start.Now && m.last.began.IsZero()
 	s := State{From: m.from(), Skew: m.skew, Over: m.log.over, Opened: l.opened, Listed: m.last.whole, Covered: m.last.covered}
 	s.Lagging = m.owed.key != 0

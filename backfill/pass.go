@@ -214,7 +214,6 @@ func (m *Merge) placeInputs(p *pass, via Via) {
 // recover gives out an event that only the list has.
 func (m *Merge) recover(e *Event, now time.Time) {
 	p, l := m.pass, &m.link
-	limit := m.present(now)
 	switch {
 	case e.Via == Earlier:
 	case e.Kind.Input():
@@ -225,11 +224,12 @@ func (m *Merge) recover(e *Event, now time.Time) {
 	default:
 		p.recovered++
 		l.behind = e.Key
-		afterOpen := !l.opened.IsZero() && e.Stamp > m.present(l.opened)+Near && e.Stamp < limit+Near
+		afterOpen := !l.opened.IsZero() && e.Stamp > m.present(l.opened)+Near && e.Stamp < m.present(now)+Near
 		l.missed = l.missed || e.Stamp > m.log.window.mark.Newest && (l.proven && !l.first || afterOpen)
 	}
-	if p.unsettled {
-		limit = p.old
+	limit := m.limit(now)
+	if p.unsettled { // a proven stream may be dead
+		limit = min(limit, p.old)
 	}
-	m.log.add(e, min(limit, l.hold.oldestBlocked()))
+	m.log.add(e, limit)
 }

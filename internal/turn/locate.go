@@ -156,7 +156,7 @@ func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 	own := backfill.Origin{Key: e.Key, Stamp: e.Stamp}
 	// Inputs that were taken up together may be of one request.
 	for _, before := range slices.Backward(o.log[:p.stamped]) {
-		if !before.Kind.Input() || before.Stamp > own.Stamp || e.Stamp-before.Stamp > lateStamp {
+		if !before.Kind.Input() || before.Via == backfill.Earlier || before.Stamp > own.Stamp || e.Stamp-before.Stamp > lateStamp {
 			break
 		}
 		own = backfill.Origin{Key: before.Key, Stamp: before.Stamp}

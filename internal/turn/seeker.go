@@ -211,8 +211,11 @@ func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 	return backfill.Origin{}, false
 }
 
-// mayHaveJoined reports whether work followed an echo of the input, whose stamp only a new reading of the list can show.
+// mayHaveJoined reports whether work may have followed the input, whose stamp only a new reading of the list can show.
 func (s *seeker) mayHaveJoined() bool {
 	at := slices.IndexFunc(s.log, func(e backfill.Event) bool { return s.isInput(&e) })
-	return !s.whole && at >= 0 && (s.needsWhole || slices.ContainsFunc(s.log[at:], func(e backfill.Event) bool { return e.Kind.Works() }))
+	if at < 0 && s.unbroken { // the stream would have carried it
+		return false
+	}
+	return !s.whole && (s.needsWhole || slices.ContainsFunc(s.log[max(at, 0):], func(e backfill.Event) bool { return e.Kind.Works() }))
 }
