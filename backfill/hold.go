@@ -52,8 +52,8 @@ func (h *hold) has(key Key) bool {
 }
 
 // waits reports whether it has a stamped event for the list to show.
-func (h *hold) waits() bool {
-	return len(h.reached) > 0 || slices.ContainsFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp != 0 })
+func (h *hold) waits(out *log) bool {
+	return len(h.reached) > 0 || slices.ContainsFunc(h.events[h.flowed:], func(e Event) bool { return e.Stamp != 0 && !out.has(&e) })
 }
 
 // reach records that the list has come to a held event. It returns the events that

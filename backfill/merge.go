@@ -149,7 +149,7 @@ func (m *Merge) carryRepeat(e *Event, now time.Time) {
 
 func (m *Merge) holdBack(e *Event, now time.Time) {
 	l := &m.link
-	if e.Stamp != 0 && !l.hold.waits() {
+	if e.Stamp != 0 && !l.hold.waits(&m.log) {
 		l.waiting = now
 	}
 	if provable(e) {
@@ -271,7 +271,7 @@ func (m *Merge) Due(scarce bool) (at time.Time) {
 	switch {
 	case m.last.withheld != nil, gap && m.last.began.Before(l.opened):
 		return Later(m.last.began, l.opened)
-	case gap && (!m.overdue() || m.last.unsettled || l.hold.waits() || l.sighted != 0):
+	case gap && (!m.overdue() || m.last.unsettled || l.hold.waits(&m.log) || l.sighted != 0):
 		want(Schedule{Later(l.opened, l.waiting), l.opened})
 	case m.owes():
 		want(Schedule{Since: m.owed.at})
@@ -301,7 +301,7 @@ func (m *Merge) Ready() []Event { return m.log.take() }
 func (m *Merge) State() State {
 	l := &m.link
 	listing := m.pass != nil && m.pass.pages > 0 || m.last.withheld != nil
-	holding := l.hold.waits() || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
+	holding := l.hold.waits(&m.log) || len(l.hold.events) > l.hold.flowed || l.overtaking.left != 0
 	unread := !m.start.Now && m.last.began.IsZero()
 	s := State{From: m.from(), Skew: m.skew, Over: m.log.over, Opened: l.opened, Listed: m.last.whole, Covered: m.last.covered}
 	s.Lagging = m.owed.key != 0

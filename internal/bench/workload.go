@@ -39,7 +39,7 @@ var workloads = []workload{
 	{"dense", "typical, all in one window", 30_000, 1, time.Microsecond, typicalSize},
 	{"deltas", "tiny deltas", 60_000, 1, 0, nil},
 	{"1mib", "1 MiB events", 30, 1, time.Second, fixedSize(1 << 20)},
-	{"10mib", "10 MiB events", 12, 1, time.Second, fixedSize(10 << 20)},
+	{"10mib", "10 MiB events", 4, 1, time.Second, fixedSize(10 << 20)},
 	{"short", "50-event sessions", 47, 200, time.Second, typicalSize},
 }
 
