@@ -126,7 +126,7 @@ func (h *hold) take(n int) []Event {
 func (h *hold) flow(out *log) {
 	for ; h.flowed < len(h.events); h.flowed++ {
 		e := &h.events[h.flowed]
-		if e.Via == Earlier && out.has(e) {
+		if e.Via == Earlier && out.has(e) || e.Kind.Input() && out.window.Has(e.Key) {
 			continue
 		}
 		if e.Via == Earlier || e.Kind.Ends() {

@@ -38,6 +38,8 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 	// An input can be stamped long after its place, and a stream knows the order better than a stamp does.
 	later := e.Stamp > o.Stamp && !e.Kind.Input() && (e.Via == Listed || !o.LeadIn || e.Floor > o.Stamp)
 	switch {
+	case !o.passed && e.Kind == Break && e.Via == Earlier:
+		out = o.End(out)
 	case o.passed, e.Via > Listed, e.Kind == Break:
 	case e.Key == o.Key && e.Stamp != 0:
 		// A list in insertion order has an input where it was queued, which is too soon.

@@ -358,6 +358,9 @@ func (v *verdict) windows() string {
 		// The floor trails by an event, and the first events after a silence may flow on before their proof.
 		since := e.ProcessedAt.Sub(v.stored[max(n-4, 0)].ProcessedAt)
 		if old > 0 && n >= 4 && since < 15*time.Second && since > 2*(v.opts.ListLag+v.RoundTrip)+2*time.Second && v.honest(n-4, n) {
+			if committed := v.truth.commits[v.index(v.stored[n-4])].at; v.since(e.at, committed).After(committed) {
+				continue // a newer stream may be unproven
+			}
 			return fmt.Sprintf("the window does not slide: it has %d old events at %s", old, e.Raw)
 		}
 	}

@@ -142,6 +142,8 @@ func TestEveryEventTypeComesWholeAndAgreesWithTheSDK(t *testing.T) {
 // passThrough streams one event to a loop, and returns what that yields for it.
 func passThrough(t *testing.T, server *streamtest.Server, fields object, raw []byte) stream.Event {
 	fake := server.NewSession()
+	// The frame is never listed, so another event has to prove the stream.
+	time.AfterFunc(time.Second, func() { fake.Emit(`{"type":"proof"}`) })
 	time.AfterFunc(time.Minute, func() {
 		if fields["type"] == "event_delta" {
 			fake.Frame("data: " + string(must(json.Marshal(object{"type": "event_start", "event": object{"id": fields["event_id"]}}))) + "\n\n")
