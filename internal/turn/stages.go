@@ -135,7 +135,7 @@ func (r *Reader) listLags(state backfill.State) bool {
 }
 
 // withoutOldNews drops what a shared log repeats from before the last event that was
-// yielded, and the window cannot recognize: previews, and echoes with no id.
+// yielded, and the cursor cannot recognize: previews, and echoes with no id.
 func (r *Reader) withoutOldNews(log []backfill.Event) []backfill.Event {
 	old := len(log)
 	for old > 0 && (log[old-1].Stamp == 0 || !r.window.Has(log[old-1].Key)) {
@@ -143,6 +143,7 @@ func (r *Reader) withoutOldNews(log []backfill.Event) []backfill.Event {
 	}
 	rest := log[old:]
 	return append(slices.DeleteFunc(log[:old:old], func(e backfill.Event) bool {
-		return e.Kind.Preview() || e.ID == "" && e.Stamp == 0 && e.Via == backfill.Carried
+		echo := e.ID == "" && e.Stamp == 0 && e.Via == backfill.Carried
+		return e.Kind.Preview() || echo && !r.queue.yielded(&e)
 	}), rest...)
 }

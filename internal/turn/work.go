@@ -21,6 +21,7 @@ type work struct {
 	delegating  bool         // there has been work since the last status, so a thread that starts may be a subagent
 	leading     bool         // the log begins with a lead-in, and has yet to come to its session.status_running
 	justStopped backfill.Key // a thread that stopped after the last work. Only work wakes a subagent
+	ranAt       int64        // when the session last began to run
 	stoppedAt   int64        // when a job last stopped, since the session last began to run
 	interrupted bool         // since the last status
 }
@@ -41,6 +42,7 @@ func (w *work) see(e *backfill.Event) {
 	}
 	switch e.Kind {
 	case backfill.Running:
+		w.ranAt = e.Stamp
 		if w.stoppedAt, w.interrupted = 0, false; w.leading {
 			w.begin()
 		}
@@ -55,6 +57,8 @@ func (w *work) see(e *backfill.Event) {
 		switch _, known := w.jobs[thread]; {
 		case e.Kind == backfill.ThreadStopped:
 			w.justStopped = thread
+		case !known && e.Via == backfill.Listed && e.Stamp-w.ranAt <= lateStamp: // the work before it is stamped early
+			w.notSubagent(thread)
 		case !known && !w.delegating, thread == w.justStopped:
 			w.notSubagent(thread)
 		}
