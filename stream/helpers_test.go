@@ -49,6 +49,7 @@ func inWorld(t *testing.T, opts streamtest.Options, test func(w *world)) {
 		w.fake = w.server.NewSession()
 		w.session = w.connect(nil)
 		test(w)
+		synctest.Wait() // a loop can end before a send in the background has had its reply
 	})
 }
 
