@@ -5,8 +5,9 @@ import "strings"
 // An Origin is the event at which a log begins. Given a log that reaches further
 // back, it marks what is from before as [Earlier].
 //
-// Invariant: lead holds only events since the last sign of an earlier turn, and
-// is empty once the origin has been passed.
+// Invariant: lead is empty once the origin has been passed. With LeadIn, it holds only
+// events since the last sign of an earlier turn. Without, it holds the interrupts and
+// answers that came with no stamp: they are on the same side as the next event that has one.
 type Origin struct {
 	Key   Key
 	Stamp int64
@@ -50,7 +51,9 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 		out = append(out, o.lead...)
 		o.lead = nil
 	case later, e.Kind == Terminated, e.Kind == Deleted:
-		o.beyond = true
+		if o.beyond = true; !o.LeadIn {
+			out, o.lead = append(out, o.lead...), nil
+		}
 		if o.passed = o.seen || e.Floor > o.Stamp; o.passed {
 			out = o.End(out)
 		}
@@ -63,11 +66,17 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 }
 
 func (o *Origin) addBefore(out []Event, e *Event) []Event {
-	if e.Kind.Status() && (e.Kind != Running || o.running) || e.Kind == Usage && !o.running || o.cost > HoldLimit {
+	ends, leads := e.Stamp != 0, e.Stamp == 0 && (e.Kind == Interrupt || e.Kind == Answer)
+	if o.LeadIn {
+		ends = e.Kind.Status() && (e.Kind != Running || o.running) || e.Kind == Usage && !o.running
+	}
+	if ends || o.cost > HoldLimit {
 		out = o.End(out)
 	}
-	o.running = o.running || e.Kind == Running
-	if o.LeadIn && (o.running || mayLead(e)) {
+	if o.running = o.running || e.Kind == Running; o.LeadIn {
+		leads = o.running || mayLead(e)
+	}
+	if leads {
 		o.lead, o.cost = append(o.lead, *e), o.cost+e.Cost()
 		return out
 	}

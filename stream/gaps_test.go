@@ -385,3 +385,25 @@ func TestTurnBehindMoreThanItCanHoldLosesNothing(t *testing.T) {
 		equal(t, 13, len(texts(w.all(w.session.Turn(w.Context(), stream.Message("joins"))))))
 	})
 }
+
+func TestJoinedTurnHasAnInterruptThatCameWithNoStamp(t *testing.T) {
+	opts := streamtest.Options{
+		Echo: streamtest.EchoUnstamped, ListLag: 10 * time.Second,
+		Misstamp: func(e streamtest.Event) time.Duration {
+			return map[string]time.Duration{"agent.thinking": -74 * time.Millisecond}[e.Type]
+		},
+		Agent: func(t *streamtest.Turn) {
+			t.Wait(28 * time.Second)
+			t.Think()
+			t.Wait(time.Hour)
+		},
+	}
+	inWorld(t, opts, func(w *world) {
+		w.send(stream.Message("first"))
+		time.Sleep(26 * time.Second)
+		w.after(9*time.Second, func() { w.send(stream.Interrupt()) })
+		if got := types(w.all(w.connect(nil).Turn(w.Context(), stream.Message("joins")))); !slices.Contains(got, "user.interrupt") {
+			t.Errorf("no interrupt in %q", got)
+		}
+	})
+}
