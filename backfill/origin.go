@@ -7,7 +7,8 @@ import "strings"
 //
 // Invariant: lead is empty once the origin has been passed. With LeadIn, it holds only
 // events since the last sign of an earlier turn. Without, it holds the interrupts and
-// answers that came with no stamp: they are on the same side as the next event that has one.
+// answers that came with an id and no stamp: they are on the same side as the next
+// event that has one. (An echo with no id may be the reader's own input, from before.)
 type Origin struct {
 	Key   Key
 	Stamp int64
@@ -66,7 +67,7 @@ func (o *Origin) Add(out []Event, e *Event) []Event {
 }
 
 func (o *Origin) addBefore(out []Event, e *Event) []Event {
-	ends, leads := e.Stamp != 0, e.Stamp == 0 && (e.Kind == Interrupt || e.Kind == Answer)
+	ends, leads := e.Stamp != 0, e.Stamp == 0 && e.ID != "" && (e.Kind == Interrupt || e.Kind == Answer)
 	if o.LeadIn {
 		ends = e.Kind.Status() && (e.Kind != Running || o.running) || e.Kind == Usage && !o.running
 	}

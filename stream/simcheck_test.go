@@ -18,6 +18,9 @@ func (s *sim) fail(who, problem string) {
 func (s *sim) checkNotice(n stream.Notice) {
 	s.truth.mu.Lock()
 	defer s.truth.mu.Unlock()
+	if n.Kind == stream.Dropped {
+		s.truth.backoffs = append(s.truth.backoffs, [2]time.Time{time.Now(), time.Now().Add(n.Delay + s.RoundTrip)})
+	}
 	if n.Kind == stream.Dropped && !s.broken.Load() && !s.mayMistakeDrop() {
 		s.fail("notice", fmt.Sprintf("dropped with no drop: %v\nweather: %+v\noptions: %+v", n.Err, s.weather, s.opts))
 	}
@@ -166,7 +169,8 @@ func (v *verdict) takenUp() int {
 func (v *verdict) turnEnding() string {
 	input := v.takenUp()
 	if input < 0 {
-		if v.from, v.to = 0, 0; !v.terminated && !v.mayTakeAnothersTurn(len(v.log)) {
+		anothers := v.mayTakeAnothersTurn(len(v.log))
+		if v.from, v.to, v.slow = 0, 0, v.slow || anothers; !v.terminated && !anothers {
 			return "ended early: the input was never taken up"
 		}
 		return ""
@@ -312,7 +316,7 @@ func (v *verdict) waits() string {
 		if slices.ContainsFunc(v.stored[:n], func(before received) bool { return v.index(before) == i }) {
 			return "" // it has waited for a cursor that the list could not match
 		}
-		if n < v.accepted || i < 0 || v.mayWait(i) {
+		if n < v.accepted || i < 0 || v.mayWait(i, e.at) {
 			continue
 		}
 		if took := e.at.Sub(v.since(e.at, e.ready, v.truth.commits[i].at)); took > limit {
@@ -329,8 +333,12 @@ func (v *verdict) waits() string {
 	return ""
 }
 
-// since returns the latest of some times and of the stream opens before now.
+// since returns when a wait that ends now began: at the latest of some times and of the
+// stream opens so far. A wait that ends before a stream is due to open again counts as none.
 func (v *verdict) since(now time.Time, times ...time.Time) time.Time {
+	if slices.ContainsFunc(v.truth.backoffs, func(b [2]time.Time) bool { return b[0].Before(now) && now.Before(b[1]) }) {
+		return now
+	}
 	for _, at := range v.truth.opens {
 		if !at.After(now) {
 			times = append(times, at)

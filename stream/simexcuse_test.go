@@ -153,10 +153,10 @@ func (v *verdict) mayRepeat(e received) bool {
 }
 
 // mayWait: an event waits for the list where only the list has an input's stamp, and an archive takes time to be sure of.
-func (v *verdict) mayWait(i int) bool {
+func (v *verdict) mayWait(i int, at time.Time) bool {
 	joined := v.isTurn() && v.log[v.from].Type != "session.status_running"
 	leadIn := v.isTurn() && v.opts.StampAfterTurn && i <= v.from+1 // it waits for the first work
-	refused := v.terminated && v.opts.Terminated >= streamtest.TerminatedRefuse
+	refused := (v.terminated || !v.truth.archived.IsZero() && v.truth.archived.Before(at)) && v.opts.Terminated >= streamtest.TerminatedRefuse
 	return i < v.from || leadIn || refused || v.looseInput(i) || joined && (v.opts.Echo == streamtest.EchoUnstamped || i <= v.from+3)
 }
 

@@ -21,6 +21,7 @@ type truth struct {
 	paused    map[string]int // the idles that close no turn, and where in the log their job began
 	main      int            // the length of the log when the message "main" began a turn
 	opens     []time.Time    // when streams opened
+	backoffs  [][2]time.Time // from each drop until the next stream was due
 	archived  time.Time
 	deleted   bool
 	historyTo int // the length of the log before anything was sent

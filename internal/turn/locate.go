@@ -113,11 +113,17 @@ func (o *outline) around(at int) (ended, next *span) {
 }
 
 // stampedIn returns the turn that a stamped prompt belongs to, or nil if that has yet
-// to begin. A stamp just after an idle is that turn's if none of the turn's came sooner,
-// and, unless it may have joined it, this prompt can have come in time to start it.
+// to begin. A stamp between two turns is the first one's if that had no other prompt, and
+// began while this one waited. Where the log does not show that, the stamp must be just
+// after the idle, and the prompt must have been able to start the turn, or to join it.
 func (o *outline) stampedIn(p prompt, joins bool) *span {
 	ended, next := o.around(o.place(p))
-	if ended == nil || ended.byIdle || !o.justAfter(p, ended) {
+	switch {
+	case ended == nil, ended.byIdle:
+		return next
+	case p.arrived < ended.running && !ended.claimed:
+		return ended
+	case !o.justAfter(p, ended):
 		return next
 	}
 	// An outcome is stamped on receipt, but a message's stamp does not say when it arrived.
