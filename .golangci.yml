@@ -8,7 +8,7 @@ linters:
     depguard:
       rules:
         pure:
-          files: ["**/backfill/*.go", "**/internal/turn/*.go"]
+          files: ["**/backfill/*.go", "**/internal/turn/*.go", "**/internal/calls/*.go"]
           list-mode: lax
           deny:
             - {pkg: context, desc: this package has no I/O and no goroutines}
@@ -29,7 +29,7 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - {linters: [forbidigo], path-except: '(^|/)(backfill|internal/turn)/'}
+      - {linters: [forbidigo], path-except: '(^|/)(backfill|internal/turn|internal/calls)/'}
 formatters:
   enable: [gofmt]
 issues:

@@ -14,6 +14,8 @@ type Event struct {
 	// Key is the hash of the id. An event with no id is known by its content and
 	// its stamp, and a preview has the key of the event that it previews.
 	Key Key
+	// Answers is the key of the tool call that a result or a confirmation is for, or 0.
+	Answers Key
 	// Stamp is ProcessedAt, or 0 if there is none.
 	Stamp int64
 	// Floor is set by a Merge: a reader that has had this event and all before it

@@ -26,6 +26,8 @@ type State struct {
 	Live bool
 	// Behind says that more events are known to be on their way.
 	Behind bool
+	// Unread says that the stream has brought more, which has not been looked at.
+	Unread bool
 	// Lagging says that no pass has shown the last event that a stream carried.
 	Lagging bool
 	// Partial says that the events so far stop in the middle of a pass.

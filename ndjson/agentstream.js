@@ -149,8 +149,10 @@ class History {
   }
 
   /** @param {Line} line */
-  isNew({ type, id }) {
+  isNew({ type, kind, id }) {
     if (!id) return type !== "heartbeat";
+    // A call that was confirmed first has had a line with its id.
+    if (kind === "custom_tool") id += " run";
     if (type === "discard") return this.#previews.delete(id);
     if (type === "delta") return !this.#seen.has(`0 ${id}`) && !!this.#previews.add(id);
     this.#previews.delete(id);

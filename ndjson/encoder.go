@@ -45,6 +45,9 @@ func (enc *Encoder) Encode(event stream.Event) error {
 		lines = append(lines, Line{Type: TypeEvent, ID: event.ID, Event: event.Raw})
 	} else {
 		lines = enc.appendLines(lines, &event)
+		for _, call := range event.Runnable() {
+			lines = append(lines, enc.callLine(call))
+		}
 	}
 	enc.lines = lines
 	if enc.opts.Map != nil {
@@ -121,7 +124,8 @@ func recycle(buf []byte) []byte {
 	return buf[:0]
 }
 
-// appendLines appends what a browser should see of an event.
+// appendLines appends what a browser should see of an event, but for the custom calls that
+// it allows. A custom call has no line until it waits for something.
 func (enc *Encoder) appendLines(lines []Line, event *stream.Event) []Line {
 	switch event.Type {
 	case "event_start", "event_delta":
@@ -140,7 +144,7 @@ func (enc *Encoder) appendLines(lines []Line, event *stream.Event) []Line {
 	case "session.error":
 		return append(lines, Line{Type: TypeStatus, Kind: "session_error", Message: describeSessionError(event)})
 	}
-	if call, ok := event.ToolCall(); ok {
+	if call, ok := event.ToolCall(); ok && call.ID == event.ID && (call.NeedsConfirmation || event.Type != "agent.custom_tool_use") {
 		return append(lines, enc.callLine(call))
 	}
 	if result, ok := event.ToolResult(); ok {
@@ -153,7 +157,7 @@ func (enc *Encoder) appendLines(lines []Line, event *stream.Event) []Line {
 }
 
 func (enc *Encoder) callLine(call stream.ToolCall) Line {
-	line := Line{Type: TypeStatus, Kind: "tool_use", Name: call.Name, Label: call.Name}
+	line := Line{Type: TypeStatus, Kind: "tool_use", ID: call.ID, Name: call.Name, Label: call.Name}
 	if call.Server != "" {
 		line.Label = call.Server + ": " + call.Name
 	}

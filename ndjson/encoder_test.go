@@ -57,7 +57,7 @@ func TestDefaultLinesKeepSecretsBack(t *testing.T) {
 		`{"id":"5","type":"agent.mcp_tool_result","mcp_tool_use_id":"4","is_error":true,"content":[{"type":"text","text":"SECRET"}]}`,
 		`{"id":"6","type":"agent.tool_use","name":"bash","input":{"run":"ls"},"evaluated_permission":"ask"}`,
 		`{"id":"7","type":"user.tool_confirmation","tool_use_id":"6","result":"allow"}`,
-		`{"id":"8","type":"agent.custom_tool_use","name":"mine","input":{"q":"SECRET"}}`,
+		`{"id":"8","type":"agent.custom_tool_use","name":"mine","evaluated_permission":"allow","input":{"q":"SECRET"}}`,
 		`{"id":"9","type":"session.error","error":{"message":"SECRET","retry_status":{"type":"retrying"}}}`,
 		`{"id":"10","type":"future.thing","text":"SECRET"}`,
 		`{"id":"11","type":"agent.message","content":[{"type":"redacted"}]}`))

@@ -51,6 +51,7 @@ func badRequest(status int, format string, args ...any) failure {
 var (
 	internalFailure = failure{http.StatusInternalServerError, "internal", "The server failed.", false}
 	upstreamDown    = failure{http.StatusBadGateway, "upstream_unavailable", "The agent's API is not available.", true}
+	rejected        = failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request.", false}
 )
 
 // knownFailures is in order of precedence: an error may wrap several.
@@ -78,17 +79,23 @@ func failureOf(err error) failure {
 		}
 		return failure{status, "refused", cmp.Or(refusal.Message, http.StatusText(status)), status == http.StatusTooManyRequests || status > 501}
 	}
+	api, ok := errors.AsType[*stream.APIError](err)
+	switch {
+	case ok && errors.Is(err, stream.ErrTerminated): // the API's own 400
+		return rejected
+	case errors.Is(err, stream.ErrNotSent) && errors.Is(err, stream.ErrTimeLimit): // there is nothing to resume
+		return upstreamDown
+	}
 	for _, known := range knownFailures {
 		if errors.Is(err, known.err) {
 			return known.failure
 		}
 	}
-	api, ok := errors.AsType[*stream.APIError](err)
 	switch {
 	case ok && api.Status == http.StatusTooManyRequests:
 		return failure{http.StatusServiceUnavailable, "rate_limited", "The agent's API is over its rate limit.", true}
 	case ok && api.Status == http.StatusBadRequest:
-		return failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request.", false}
+		return rejected
 	case ok && api.Status >= 300 && api.Status < 500: // the server's credentials are not the client's business
 		return failure{http.StatusBadGateway, "upstream_error", "The agent's API refused the server's request.", false}
 	case ok, errors.Is(err, stream.ErrUnreachable):

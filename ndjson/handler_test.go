@@ -105,6 +105,49 @@ func TestAnswersShowInTheOpenResponse(t *testing.T) {
 	})
 }
 
+func TestCustomCallIsAnActionOnlyOnceItIsAllowed(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Use(0, streamtest.Tool{Name: "denied", Custom: true, Denied: true}, streamtest.Tool{Name: "refused", Custom: true, Denied: true, NoPermission: true})
+		t.Use(0, streamtest.Tool{Name: "old", Custom: true, NoPermission: true}, streamtest.Tool{Name: "older", Custom: true, NoPermission: true})
+		t.Use(0, streamtest.Tool{Name: "asks", Input: `{"a":1}`, Custom: true, Ask: true})
+	}
+	inWorld(t, agent, func(w *world) {
+		s := w.serve(w.handler(ndjson.HandlerOptions{ToolResults: true}))
+		r := s.post(hi)
+		next := func(r reply, want string) ndjson.Line {
+			lines := r.until(ndjson.TypeAction)
+			line := lines[len(lines)-1]
+			equal(t, want, line.Kind+" "+line.Name)
+			return line
+		}
+		answer := func(line ndjson.Line) {
+			equal(t, 204, s.post(`{"tool_result":{"id":"`+line.ID+`","text":"42"}}`).StatusCode)
+		}
+		old, older := next(r, "custom_tool old"), next(r, "custom_tool older")
+		answer(old)
+		answer(older)
+		confirm := next(r, "confirm asks")
+		r.Body.Close()
+
+		// Hours later, the call is far below the floor of the cursor that the tab resumes from.
+		for range 3 {
+			time.Sleep(time.Hour)
+			w.fake.Emit(`{"type":"session.error"}`)
+		}
+		var cursor stream.Cursor
+		for r, n := s.get(confirm.Cursor), 0; n < 3; n++ {
+			lines := r.until(ndjson.TypeStatus)
+			cursor = lines[len(lines)-1].Cursor
+		}
+		equal(t, 204, s.post(`{"confirm":{"id":"`+confirm.ID+`","allow":true}}`).StatusCode)
+		r = s.get(cursor)
+		run := next(r, "custom_tool asks")
+		equal(t, []string{confirm.ID, `{"a":1}`}, []string{run.ID, string(run.Input)})
+		answer(run)
+		equal(t, []string{"status tool_result", "done end_turn"}, brief(r.rest()))
+	})
+}
+
 func typist(t *streamtest.Turn) { t.SaySlowly("a b c d", 10*time.Second) }
 
 func TestInterruptDiscardsThePreview(t *testing.T) {

@@ -1,7 +1,9 @@
 package stream
 
 import (
-	"encoding/json"
+	"fmt"
+	"strconv"
+	"time"
 
 	"github.com/go-faster/jx"
 
@@ -52,40 +54,6 @@ func appendBlock(text []byte, d *jx.Decoder) ([]byte, error) {
 	return text, err
 }
 
-// A ToolCall is an agent's use of a tool.
-type ToolCall struct {
-	ID     string // what [Allow], [Deny] and [CustomToolResult] take
-	Name   string
-	Server string          // the MCP server, if any
-	Input  json.RawMessage // part of the event's Raw
-	// Custom calls wait for a [CustomToolResult].
-	Custom bool
-	// NeedsConfirmation calls wait for [Allow] or [Deny].
-	NeedsConfirmation bool
-}
-
-// ToolCall decodes an agent.tool_use, agent.mcp_tool_use or agent.custom_tool_use.
-func (e Event) ToolCall() (call ToolCall, ok bool) {
-	call.Custom = e.Type == "agent.custom_tool_use"
-	if !call.Custom && e.Type != "agent.tool_use" && e.Type != "agent.mcp_tool_use" {
-		return call, false
-	}
-	call.ID = e.ID
-	for name, value := range scan.Value(e.Raw).Members() {
-		switch string(name) {
-		case "name":
-			call.Name = value.String()
-		case "mcp_server_name":
-			call.Server = value.String()
-		case "input":
-			call.Input = json.RawMessage(value)
-		case "evaluated_permission":
-			call.NeedsConfirmation = string(value.Bytes()) == "ask"
-		}
-	}
-	return call, true
-}
-
 // A ToolResult is the outcome of a [ToolCall]. [Event.Text] has its text.
 type ToolResult struct {
 	CallID  string
@@ -133,6 +101,13 @@ type StopReason struct {
 	Type string
 	// CallIDs are the calls that a "requires_action" waits on.
 	CallIDs []string
+	Details StopDetails
+}
+
+// StopDetails say more of a stop, where the API does: so far, of a refusal.
+type StopDetails struct {
+	Category    string // of the policy, if it has one
+	Explanation string // for people; its wording can change
 }
 
 // StopReason decodes a session.status_idle. A subagent's
@@ -143,6 +118,8 @@ func (e Event) StopReason() (reason StopReason, ok bool) {
 	}
 	raw := scan.Value(e.Raw).Get("stop_reason")
 	reason.Type = raw.Get("type").String()
+	details := scan.Value(e.Raw).Get("stop_details")
+	reason.Details = StopDetails{details.Get("category").String(), details.Get("explanation").String()}
 	for id := range raw.Get("event_ids").Elements() {
 		reason.CallIDs = append(reason.CallIDs, id.String())
 	}
@@ -156,6 +133,9 @@ type SessionError struct {
 	RetryStatus string
 }
 
+// Error names the type and the message.
+func (e SessionError) Error() string { return fmt.Sprintf("session error %q: %q", e.Type, e.Message) }
+
 // SessionError decodes a session.error.
 func (e Event) SessionError() (SessionError, bool) {
 	if e.Type != "session.error" {
@@ -165,10 +145,16 @@ func (e Event) SessionError() (SessionError, bool) {
 	return SessionError{raw.Get("type").String(), raw.Get("message").String(), raw.Get("retry_status").Get("type").String()}, true
 }
 
-// Usage counts tokens.
+// Usage counts tokens, money and time.
 type Usage struct {
 	InputTokens, OutputTokens, CacheReadTokens, CacheCreationTokens int64
-	// Cumulative is true for the session's running total, and false for the cost of one request.
+	// Cost is at list prices, in the minor unit of Currency: cents, for "USD". Currency is
+	// empty where the cost is not known, as for one request.
+	Cost     int64
+	Currency string
+	// ActiveTime is for how long a thread was running. One request has none.
+	ActiveTime time.Duration
+	// Cumulative is true for the session's running total.
 	Cumulative bool
 }
 
@@ -194,6 +180,13 @@ func (e Event) Usage() (usage Usage, ok bool) {
 			usage.CacheReadTokens = value.Int()
 		case "cache_creation_input_tokens":
 			usage.CacheCreationTokens = value.Int()
+		case "list_cost":
+			if cost, err := strconv.ParseInt(value.Get("amount").String(), 10, 64); err == nil {
+				usage.Cost, usage.Currency = cost, value.Get("currency").String()
+			}
+		case "active_seconds":
+			seconds, _ := strconv.ParseFloat(string(value), 64)
+			usage.ActiveTime = time.Duration(seconds * float64(time.Second)).Round(time.Microsecond)
 		case "cache_creation":
 			usage.CacheCreationTokens = value.Get("ephemeral_5m_input_tokens").Int() + value.Get("ephemeral_1h_input_tokens").Int()
 		}

@@ -25,7 +25,8 @@ import (
 // Config sets up a [Client]. The zero value reads the environment.
 type Config struct {
 	// APIKey is sent as x-api-key, and AuthToken as a bearer token. If neither is
-	// set, here or in Header, ANTHROPIC_API_KEY or else ANTHROPIC_AUTH_TOKEN is used.
+	// set, here or in Header, ANTHROPIC_API_KEY or else ANTHROPIC_AUTH_TOKEN is used,
+	// unless there is both an HTTPClient and a BaseURL other than the default.
 	APIKey, AuthToken string
 
 	// BaseURL defaults to ANTHROPIC_BASE_URL, then to https://api.anthropic.com.
@@ -49,7 +50,12 @@ type Config struct {
 	// any loop's context.
 	Share bool
 
-	// Logger gets each [Notice] at level Info. The default is no logging.
+	// Store is where [Tools] and [Once] remember what has been done. The default is a
+	// [NewMemoryStore] of the Client's own. Give replicas one that they share.
+	Store Store
+
+	// Logger gets each [Notice] at level Info. The default is no logging. A tool's
+	// panic goes to Logger, or else to slog's default.
 	Logger *slog.Logger
 
 	// OnNotice is called with each [Notice], for metrics. It may be called from
@@ -69,6 +75,7 @@ type Client struct {
 	ownsHTTP  bool
 	logger    *slog.Logger
 	onNotice  func(Notice)
+	store     Store
 
 	lifetime context.Context
 	end      context.CancelCauseFunc
@@ -85,7 +92,9 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	header, err := requestHeader(cfg)
+	// The environment's key is for the environment's host. Another, with a transport of its own, may sign for itself.
+	usual, _ := baseURL("")
+	header, err := requestHeader(cfg, cfg.HTTPClient == nil || base == usual)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +105,11 @@ func NewClient(cfg Config) (*Client, error) {
 		ownsHTTP: cfg.HTTPClient == nil,
 		logger:   cfg.Logger,
 		onNotice: cfg.OnNotice,
+		store:    cfg.Store,
 		pacer:    pace.New(),
+	}
+	if c.store == nil {
+		c.store = NewMemoryStore()
 	}
 	if c.ownsHTTP {
 		cfg.HTTPClient = &http.Client{Transport: defaultTransport()}
@@ -149,7 +162,7 @@ func baseURL(given string) (string, error) {
 	return strings.TrimRight(u.String(), "/"), nil
 }
 
-func requestHeader(cfg Config) (http.Header, error) {
+func requestHeader(cfg Config, keyFromEnv bool) (http.Header, error) {
 	const beta = "managed-agents-2026-04-01"
 	header := http.Header{}
 	for name, values := range cfg.Header {
@@ -165,7 +178,7 @@ func requestHeader(cfg Config) (http.Header, error) {
 	header.Del("X-Idempotency-Key")
 
 	key, token := strings.TrimSpace(cfg.APIKey), strings.TrimSpace(cfg.AuthToken)
-	if key+token+header.Get("X-Api-Key")+header.Get("Authorization") == "" {
+	if keyFromEnv && key+token+header.Get("X-Api-Key")+header.Get("Authorization") == "" {
 		if key = env("ANTHROPIC_API_KEY"); key == "" {
 			token = env("ANTHROPIC_AUTH_TOKEN")
 		}

@@ -45,10 +45,12 @@ func TestRequests(t *testing.T) {
 		cfg             stream.Config
 		base, key, auth string
 	}{
-		"pasted values":        {cfg: stream.Config{APIKey: " key\r\n", BaseURL: "http://api.test/prefix/\n"}, base: "http://api.test/prefix", key: "key"},
-		"from the environment": {env: map[string]string{"ANTHROPIC_API_KEY": "key\n", "ANTHROPIC_BASE_URL": "http://api.test/"}, base: "http://api.test", key: "key"},
-		"a bearer token":       {env: map[string]string{"ANTHROPIC_API_KEY": "unused"}, cfg: stream.Config{AuthToken: "token"}, base: "https://api.anthropic.com", auth: "Bearer token"},
-		"a signing transport":  {base: "https://api.anthropic.com"},
+		"pasted values":                        {cfg: stream.Config{APIKey: " key\r\n", BaseURL: "http://api.test/prefix/\n"}, base: "http://api.test/prefix", key: "key"},
+		"from the environment":                 {env: map[string]string{"ANTHROPIC_API_KEY": "key\n", "ANTHROPIC_BASE_URL": "http://api.test/"}, base: "http://api.test", key: "key"},
+		"a bearer token":                       {env: map[string]string{"ANTHROPIC_API_KEY": "unused"}, cfg: stream.Config{AuthToken: "token"}, base: "https://api.anthropic.com", auth: "Bearer token"},
+		"a signing transport for another host": {env: map[string]string{"ANTHROPIC_API_KEY": "unused"}, cfg: stream.Config{BaseURL: "http://aws.test"}, base: "http://aws.test"},
+		"the usual host, spelled out":          {env: map[string]string{"ANTHROPIC_API_KEY": "key"}, cfg: stream.Config{BaseURL: "https://api.anthropic.com/"}, base: "https://api.anthropic.com", key: "key"},
+		"a signing transport":                  {base: "https://api.anthropic.com"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			clearEnvironment(t)

@@ -10,7 +10,8 @@ import "github.com/agentstream/agentstream/internal/turn"
 type Cursor string
 
 // Cursor returns the place just after e. A preview has the cursor of the event
-// before it. It is empty for an Event that no loop yielded.
+// before it, and an input that [Session.Send] returned has one that follows its turn.
+// It is empty for an Event from anywhere else.
 func (e Event) Cursor() Cursor { return Cursor(e.after.Cursor()) }
 
 // StopReason returns the stop reason of the turn that had ended at c, or

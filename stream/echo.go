@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
-	"github.com/agentstream/agentstream/internal/scan"
-	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/internal/wire"
 )
 
@@ -19,7 +17,7 @@ const echoPatience = 20 * time.Second
 func (l *loop) watchForEcho(input Input) (echoes, read []backfill.Event) {
 	ledger, id := &l.session.client.sent, l.session.id
 	echoes = make([]backfill.Event, len(input.events))
-	anchor := turn.Anchor(len(echoes), func(i int) backfill.Kind { return wire.KindOf(scan.Value(input.events[i]).Get("type").String()) })
+	anchor, _ := input.anchor()
 	cost, broken := 0, false
 	for until := time.Now().Add(echoPatience); echoes[anchor].Raw == nil; {
 		if broken || cost > 2*wire.MaxEvent || !time.Now().Before(until) {

@@ -23,13 +23,25 @@ var (
 	ErrTooLarge = wire.ErrTooLarge
 	// ErrCursor means that a cursor is damaged or belongs to another session.
 	ErrCursor = turn.ErrCursor
-	// ErrUnknownOutcome means that a request may or may not have taken effect. It
-	// was not repeated. [Session.Events] on the same Client shows whether an input landed.
+	// ErrNotSent means that this call has not sent its input, or created its session, so
+	// it is safe to make again. It wraps the cause.
+	ErrNotSent = errors.New("stream: not sent")
+	// ErrUnknownOutcome means that a request may or may not have taken effect. It was not
+	// repeated. With [Once] it is safe to make the call again. Without, [Session.Events] on
+	// the same Client shows whether an input landed.
 	ErrUnknownOutcome = errors.New("stream: unknown whether the request took effect")
 	// ErrNotProcessed means that the session stopped without taking up a turn's
 	// input: it ran out of retries, is paused at its budget, or stayed idle for a
-	// minute. The input may still be queued, so sending it again may run it twice.
+	// minute. Unless the error is also [ErrNotSent], the input is still queued: do not
+	// send it again, but resume from its cursor.
 	ErrNotProcessed = turn.ErrNotProcessed
+	// ErrTerminated means that the session has terminated, or been archived, and takes no more
+	// inputs. From a send it comes with [ErrNotSent] and [ErrNotProcessed].
+	ErrTerminated = errors.New("stream: the session is terminated")
+	// ErrStopped means that the turn of a [Session.Ask] ended without an answer: in a refusal,
+	// exhausted retries, the budget, termination, or for a reason that this package does not
+	// know. It wraps the turn's last [SessionError], if there was one.
+	ErrStopped = errors.New("stream: the turn stopped without an answer")
 	// ErrUnreachable means that the API gave no answer at all: the base URL, the
 	// network or the certificate is wrong. The error names the cause.
 	ErrUnreachable = follow.ErrUnreachable
@@ -62,6 +74,25 @@ func (e *APIError) Error() string {
 		text += fmt.Sprintf(" (request %q)", e.RequestID)
 	}
 	return text
+}
+
+// errTerminated is the failure of a send to a session that has terminated.
+var errTerminated = fmt.Errorf("%w: %w", ErrNotProcessed, ErrTerminated)
+
+// notSent marks the failure of a send that is not known to have had a chance of taking effect.
+func notSent(err error) error {
+	if err == nil || errors.Is(err, ErrUnknownOutcome) || errors.Is(err, ErrNotSent) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrNotSent, err)
+}
+
+// unknown marks the failure of a send that may have taken effect.
+func unknown(err error) error {
+	if errors.Is(err, ErrUnknownOutcome) {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnknownOutcome, err)
 }
 
 // interrupted returns why ctx ended, or nil if it has not.

@@ -22,7 +22,8 @@ type Event struct {
 	// Raw is the upstream's JSON, whole. Loops may share it: do not modify it.
 	Raw json.RawMessage
 
-	after turn.Position
+	after   turn.Position
+	release *release
 }
 
 func publicEvent(e *backfill.Event) Event {

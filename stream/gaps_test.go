@@ -70,7 +70,8 @@ func TestIdleStampedEarlyInAGapComesLast(t *testing.T) {
 
 func TestTurnKeepsWhatIsListedJustAfterItsEarlyIdle(t *testing.T) {
 	inWorld(t, streamtest.Options{}, func(w *world) {
-		w.emit(running)
+		w.emit(running, `{"id":"call","type":"agent.tool_use","evaluated_permission":"ask"}`)
+		time.Sleep(time.Second)
 		w.after(time.Second, func() {
 			w.drop(streamtest.DropEOF)
 			w.emit(message("the answer"), updated)

@@ -4,12 +4,17 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/turn"
+	"github.com/agentstream/agentstream/internal/wire"
 )
 
 // An Input is one or more events for [Session.Send] or [Session.Turn]. A mistake
-// in making one is reported when it is sent.
+// in making one is reported when it is sent. As JSON it is the array of its events,
+// so it can wait in a job queue.
 type Input struct {
 	events []json.RawMessage
 	err    error
@@ -45,6 +50,14 @@ func Message(text string, attachments ...Attachment) Input {
 // Interrupt stops the running turn and cancels the calls that wait for an answer.
 func Interrupt() Input { return inputOf(object{"type": "user.interrupt"}) }
 
+// InterruptThread stops one subagent's thread, and cancels its calls.
+func InterruptThread(threadID string) Input {
+	if threadID = strings.TrimSpace(threadID); threadID == "" {
+		return Input{err: errors.New("stream: InterruptThread needs a thread's id")}
+	}
+	return inputOf(object{"type": "user.interrupt", "session_thread_id": threadID})
+}
+
 // Allow confirms a [ToolCall].
 func Allow(callID string) Input {
 	return inputOf(object{"type": "user.tool_confirmation", "tool_use_id": callID, "result": "allow"})
@@ -67,6 +80,16 @@ func CustomToolResult(callID, text string, attachments ...Attachment) Input {
 // CustomToolError tells the agent that a custom [ToolCall] failed.
 func CustomToolError(callID, text string) Input {
 	return inputOf(object{"type": "user.custom_tool_result", "custom_tool_use_id": callID, "content": content(text, nil), "is_error": true})
+}
+
+// SelfHostedResult answers a self-hosted [ToolCall].
+func SelfHostedResult(callID, text string, attachments ...Attachment) Input {
+	return inputOf(object{"type": "user.tool_result", "tool_use_id": callID, "content": content(text, attachments)})
+}
+
+// SelfHostedError tells the agent that a self-hosted [ToolCall] failed.
+func SelfHostedError(callID, text string) Input {
+	return inputOf(object{"type": "user.tool_result", "tool_use_id": callID, "content": content(text, nil), "is_error": true})
 }
 
 // Outcome has the agent work until its result meets the rubric. A maxIterations
@@ -95,6 +118,27 @@ func RawInput(event json.RawMessage) Input {
 		return Input{err: errors.New(`stream: a raw input must be a JSON object with a "type"`)}
 	}
 	return Input{events: []json.RawMessage{raw}}
+}
+
+// MarshalJSON returns the input's events as an array, or the mistake that was made in it.
+func (in Input) MarshalJSON() ([]byte, error) {
+	if in.err != nil {
+		return nil, in.err
+	}
+	return json.Marshal(append([]json.RawMessage{}, in.events...))
+}
+
+// UnmarshalJSON reads an array of events.
+func (in *Input) UnmarshalJSON(text []byte) error {
+	var events []json.RawMessage
+	if err := json.Unmarshal(text, &events); err != nil {
+		return fmt.Errorf("stream: an Input must be an array of events: %w", err)
+	}
+	*in = Input{}
+	for _, event := range events {
+		*in = Inputs(*in, RawInput(event))
+	}
+	return in.err
 }
 
 // An Attachment is an image or a document in a message or a tool result. Use
@@ -141,6 +185,32 @@ func (in Input) check() error {
 		return errors.New("stream: nothing to send")
 	}
 	return in.err
+}
+
+func (in Input) size() (n int) {
+	for _, event := range in.events {
+		n += len(event)
+	}
+	return n
+}
+
+func (in Input) typeOf(i int) string { return scan.Value(in.events[i]).Get("type").String() }
+
+// anchor returns the index and the kind of the event whose turn is followed.
+func (in Input) anchor() (int, backfill.Kind) {
+	kindOf := func(i int) backfill.Kind { return wire.KindOf(in.typeOf(i)) }
+	i := turn.Anchor(len(in.events), kindOf)
+	return i, kindOf(i)
+}
+
+// repeatable reports whether sending the input twice does no more than sending it once.
+func (in Input) repeatable() bool {
+	for i := range in.events {
+		if in.typeOf(i) != "user.custom_tool_result" {
+			return false
+		}
+	}
+	return true
 }
 
 // encode returns the body of a request that sends the input.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
@@ -21,16 +22,49 @@ const (
 type ledger struct {
 	mu     sync.Mutex
 	inputs map[string][]sentInput // by session id, oldest first
+	totals map[string]snapshot    // by session id
 	swept  time.Time
 }
 
 type sentInput struct {
 	turn.Sent
-	answers string // the id of a tool call
+	answer *backfill.Event // nil unless it is for a tool call
 }
 
 func sentInputOf(e *backfill.Event) sentInput {
-	return sentInput{turn.Sent{Key: e.Identity(), Kind: e.Kind}, answeredCall(publicEvent(e))}
+	in := sentInput{Sent: turn.Sent{Key: e.Identity(), Kind: e.Kind}}
+	if e.Answers != 0 {
+		if in.answer = new(*e); e.Type != "user.tool_confirmation" {
+			in.answer.Raw = nil // a result can be large
+		}
+	}
+	return in
+}
+
+// tell tells a table of this Client's answers to the calls that it shows waiting, and reports whether there were any.
+func (g *ledger) tell(session string, table *calls.Table) (told bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, in := range g.inputs[session] {
+		if in.answer != nil && table.State(in.answer.Answers).Waits() {
+			told = true
+			table.Sent(in.answer)
+		}
+	}
+	return told
+}
+
+// swapTotal records the newest session.usage that a turn has had, and returns the one before.
+func (g *ledger) swapTotal(session string, total snapshot) snapshot {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	const maxTotals = 10_000 // losing one costs a read
+	if g.totals == nil || len(g.totals) >= maxTotals {
+		g.totals = map[string]snapshot{}
+	}
+	before := g.totals[session]
+	g.totals[session] = total
+	return before
 }
 
 func (g *ledger) record(session string, in sentInput) {

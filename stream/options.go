@@ -2,7 +2,7 @@ package stream
 
 import "time"
 
-// An Option adjusts [Session.Events] or [Session.Turn].
+// An Option adjusts [Session.Events], [Session.Turn] or [Session.Ask].
 type Option func(*options)
 
 type options struct {
@@ -10,12 +10,22 @@ type options struct {
 	follow    bool
 	previews  bool
 	timeLimit time.Duration // negative until set
+	once      *string
+
+	tools       map[string]ToolFunc
+	parallel    int
+	toolTimeout time.Duration
+	untilAction bool
+	unread      bool // no caller sees the events
 }
+
+// attends reports whether the loop must know of every call that waits.
+func (o *options) attends() bool { return len(o.tools) > 0 || o.untilAction }
 
 const defaultTimeLimit = 20 * time.Minute
 
-// After makes [Session.Events] start after the event that gave the cursor. A
-// cursor from within a [Session.Turn] ends at that turn's end; one from a turn's
+// After makes [Session.Events] or [Session.Ask] start after the event that gave the cursor.
+// A cursor from within a [Session.Turn] ends at that turn's end; one from a turn's
 // end yields the turns since, if any. The empty cursor is the session's start.
 func After(cursor Cursor) Option { return func(o *options) { o.after = cursor } }
 
@@ -28,12 +38,18 @@ func Follow() Option { return func(o *options) { o.follow = true } }
 // resume repeats that event.
 func Previews() Option { return func(o *options) { o.previews = true } }
 
+// UntilAction also ends the loop, with no error, when the session waits for an answer that
+// none of the loop's [Tools] gives. That is once it is idle, or, if a call waits while it runs,
+// once it has been silent for 5 seconds. [Session.Pending] then has the calls, and the last
+// cursor goes on with the turn.
+func UntilAction() Option { return func(o *options) { o.untilAction = true } }
+
 // TimeLimit ends the loop with [ErrTimeLimit] after d of wall clock. The default
 // is 20 minutes; zero or less means no limit.
 func TimeLimit(d time.Duration) Option { return func(o *options) { o.timeLimit = max(d, 0) } }
 
 func applyOptions(opts []Option) options {
-	o := options{timeLimit: -1}
+	o := options{timeLimit: -1, parallel: defaultParallel, toolTimeout: defaultToolTimeout}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&o)

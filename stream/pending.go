@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
 	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
-// Pending returns the tool calls that still wait for an answer, oldest first.
-// Answered and interrupted calls are not among them.
+// Pending returns the tool calls that wait for an answer, oldest first. Each has one of its
+// flags set. Calls that are denied, answered or interrupted are not among them, nor those
+// whose thread has ended.
 //
 // A caller that resumes passes its cursor, and then gets every waiting call from
 // before it, even if that means waiting for the list to catch up. Otherwise pass "".
@@ -25,41 +27,34 @@ func (s *Session) Pending(ctx context.Context, seen Cursor) ([]ToolCall, error) 
 	}
 	ctx, stop := s.client.bind(ctx)
 	defer stop(nil)
-	calls, err := s.pending(ctx, from.Newest())
+	waiting, err := s.pending(ctx, from.Newest())
 	if err != nil {
 		return nil, cmp.Or(interrupted(ctx), err)
 	}
-	return calls, nil
+	return publicCalls(waiting), nil
 }
 
-// pending lists until the list has reached a stamp and this Client's interrupts, or has had its time.
-func (s *Session) pending(ctx context.Context, stamp int64) ([]ToolCall, error) {
-	const attempts = 3 // longer outages are for the caller to sit out
-	notify := s.notifier(ctx)
-	reads := follow.Reader{Source: &source{session: s, turn: true}, Retrying: func(failure *follow.Temporary, failures int, delay time.Duration) bool {
-		again := failures < attempts || failure.Limited
-		if again {
-			notify(follow.Notice{Err: failure.Err, Delay: delay})
-		}
-		return again
-	}}
+// pending looks back until the list has reached a stamp and this Client's interrupts, or has had its time.
+func (s *Session) pending(ctx context.Context, stamp int64) ([]calls.Call, error) {
+	reads := s.reader(ctx, fewAttempts)
 	schedule := backfill.Schedule{Since: time.Now(), Cover: time.Now()}
 	for {
 		began := time.Now()
-		recent := slices.DeleteFunc(s.client.sent.all(s.id), func(in sentInput) bool { return began.Sub(in.At) > backfill.Lag })
-		calls, newest, err := unanswered(ctx, reads, recent)
+		found, err := lookBack(ctx, reads)
 		if err != nil {
 			return nil, err
 		}
-		interrupted := len(calls) > 0 && slices.ContainsFunc(recent, func(in sentInput) bool {
-			return in.Kind == backfill.Interrupt && (in.Stamp == 0 || in.Stamp > newest)
+		s.client.sent.tell(s.id, &found.Table)
+		waiting := found.Waiting()
+		interrupted := len(waiting) > 0 && slices.ContainsFunc(s.client.sent.since(s.id, began.Add(-backfill.Lag)), func(in turn.Sent) bool {
+			return in.Kind == backfill.Interrupt && (in.Stamp == 0 || in.Stamp > found.Newest)
 		})
 		lag := backfill.Lag
-		if newest < stamp {
+		if found.Newest < stamp {
 			lag = backfill.LongLag
 		}
-		if newest >= stamp && !interrupted || began.Sub(schedule.Cover) >= lag {
-			return unlessTerminated(ctx, reads, calls)
+		if found.Newest >= stamp && !interrupted || began.Sub(schedule.Cover) >= lag {
+			return unlessTerminated(ctx, reads, waiting)
 		}
 		if err := pace.Sleep(ctx, time.Until(schedule.Next(began, s.client.pacer.Scarce()))); err != nil {
 			return nil, err
@@ -67,61 +62,13 @@ func (s *Session) pending(ctx context.Context, stamp int64) ([]ToolCall, error) 
 	}
 }
 
-// unanswered reads the log back to the last point at which nothing was pending.
-func unanswered(ctx context.Context, reads follow.Reader, recent []sentInput) (calls []ToolCall, newest int64, err error) {
-	answered, required, stoppedThreads := map[string]bool{}, map[string]bool{}, map[string]bool{}
-	for _, in := range recent {
-		answered[in.answers] = true
-	}
-	defer func() { slices.Reverse(calls) }()
-	for page, err := range reads.Pages(ctx, follow.Query{Backwards: true}) {
-		if err != nil {
-			return nil, 0, err
-		}
-		for i := range page.Events { // an answer may be stamped before its call
-			newest, answered[answeredCall(publicEvent(&page.Events[i]))] = max(newest, page.Events[i].Stamp), true
-		}
-		for _, listed := range slices.Backward(page.Events) {
-			e := publicEvent(&listed)
-			reason, _ := e.StopReason()
-			for _, id := range reason.CallIDs {
-				required[id] = true
-			}
-			if listed.Kind.Ends() {
-				return calls, newest, nil
-			}
-			if listed.Kind == backfill.Interrupt && listed.Stamp != 0 {
-				thread := e.field("session_thread_id")
-				if thread == "" {
-					return calls, newest, nil
-				}
-				stoppedThreads[thread] = true
-			}
-			call, ok := e.ToolCall()
-			if ok && (call.Custom || call.NeedsConfirmation || required[e.ID]) && !answered[e.ID] && !stoppedThreads[e.field("session_thread_id")] {
-				calls = append(calls, call)
-			}
-		}
-	}
-	return calls, newest, nil
-}
-
-// unlessTerminated returns calls, unless an archive, which the log does not show, has ended the wait.
-func unlessTerminated(ctx context.Context, reads follow.Reader, calls []ToolCall) ([]ToolCall, error) {
-	if len(calls) == 0 {
+// unlessTerminated returns waiting, unless an archive, which the log does not show, has ended the wait.
+func unlessTerminated(ctx context.Context, reads follow.Reader, waiting []calls.Call) ([]calls.Call, error) {
+	if len(waiting) == 0 {
 		return nil, nil
 	}
 	if status, err := reads.Status(ctx); err != nil || status.Terminated {
 		return nil, err
 	}
-	return calls, nil
-}
-
-// answeredCall returns the id of the call that e answers, if any.
-func answeredCall(e Event) string {
-	if confirmation, ok := e.Confirmation(); ok {
-		return confirmation.CallID
-	}
-	result, _ := e.ToolResult()
-	return result.CallID
+	return waiting, nil
 }

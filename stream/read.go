@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
 	"github.com/agentstream/agentstream/internal/share"
 	"github.com/agentstream/agentstream/internal/turn"
@@ -24,10 +24,15 @@ type loop struct {
 	reader  *turn.Reader
 	yield   func(Event, error) bool
 
-	ctx   context.Context
-	log   follow.Log
-	state backfill.State // as of the last events that the log gave
-	left  bool
+	ctx    context.Context
+	log    *attendant
+	state  backfill.State // as of the last events that the log gave
+	runner *runner        // nil without Tools
+	bell   bell
+
+	prompted bool // it has sent a prompt
+	left     bool
+	action   bool // it ended because the session waits for the caller
 }
 
 // read yields events until the reader's verdict ends the loop. It begins with
@@ -38,8 +43,9 @@ func (l *loop) read(events []backfill.Event) error {
 		if l.left {
 			return errLeft
 		}
-		verdict := l.reader.Judge(l.state, time.Now(), l.recentlySent)
+		verdict := l.reader.Judge(l.state, time.Now(), l.caller())
 		if verdict.Over {
+			l.action = verdict.Action
 			return verdict.Err
 		}
 		l.log.Ask(verdict.Need)
@@ -59,7 +65,7 @@ func (l *loop) read(events []backfill.Event) error {
 
 // resume reads on from where the reader stands.
 func (l *loop) resume() error {
-	if verdict := l.reader.Judge(backfill.State{Behind: true}, time.Now(), nil); verdict.Over {
+	if verdict := l.reader.Judge(backfill.State{Behind: true}, time.Now(), turn.Caller{}); verdict.Over {
 		return verdict.Err
 	}
 	l.open(l.reader.Begin(time.Now()))
@@ -69,8 +75,20 @@ func (l *loop) resume() error {
 func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)
 	out.after = l.reader.Position()
+	if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
+		out.release = releaseOf(&l.log.table, e, l.opts.tools)
+	}
 	l.left = !l.yield(out, nil)
 	return !l.left && l.ctx.Err() == nil
+}
+
+// caller tells the judge what this side of the session is doing.
+func (l *loop) caller() turn.Caller {
+	c := turn.Caller{Sent: l.recentlySent}
+	if l.opts.attends() {
+		l.log.describe(&c)
+	}
+	return c
 }
 
 func (l *loop) recentlySent(from time.Time) []turn.Sent {
@@ -82,17 +100,20 @@ func (l *loop) open(start turn.Start) {
 	if old := l.log; old != nil {
 		defer old.Close() // afterwards, so that a shared stream stays in use
 	}
+	l.state = backfill.State{Behind: true, Partial: true}
+	l.log = &attendant{Log: l.newLog(start), loop: l, lookout: newLookout(start.Start, l.opts.attends())}
+}
+
+func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
 	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
-	l.state = backfill.State{Behind: true, Partial: true}
 	if c.hubs == nil || start.Whole {
 		cfg.Notify = s.notifier(l.ctx)
-		l.log = follow.New(l.ctx, cfg)
-		return
+		return follow.New(l.ctx, cfg)
 	}
 	cfg.Notify = s.notifier(c.lifetime)
-	l.log = c.hubs.Open(l.ctx, share.Request{
+	return c.hubs.Open(l.ctx, share.Request{
 		Key: share.Key{Session: s.id, Previews: l.opts.previews}, Config: cfg, Lifetime: c.lifetime,
 		First: start.First, LeadIn: start.LeadIn, OwnClock: c.sent.has(s.id, start.First),
 	})
@@ -111,6 +132,10 @@ func (l *loop) run(ctx context.Context, body func() error) (err error) {
 		}
 	}()
 	l.ctx = ctx
+	if l.bell.set(ctx); len(l.opts.tools) > 0 {
+		l.runner = newRunner(l)
+		defer l.runner.stop()
+	}
 	if err = cmp.Or(l.session.check(), ctx.Err()); err == nil {
 		err = body()
 	}
@@ -118,12 +143,12 @@ func (l *loop) run(ctx context.Context, body func() error) (err error) {
 		return err
 	}
 	switch cause := interrupted(ctx); {
-	case errors.Is(err, ErrUnknownOutcome):
-		return fmt.Errorf("%w: %w", ErrUnknownOutcome, cause)
+	case errors.Is(err, ErrUnknownOutcome) && !errors.Is(err, cause):
+		return unknown(cause)
+	case errors.Is(err, cause) && !errors.Is(ctx.Err(), err):
+		return err // it says more
 	case l.log != nil && l.log.Trouble() != nil:
 		return withTrouble(cause, l.log.Trouble())
-	case errors.Is(err, cause):
-		return err
 	default:
 		return cause
 	}

@@ -43,13 +43,30 @@ func (s *Session) ID() string { return s.id }
 func (s *Session) Events(ctx context.Context, opts ...Option) iter.Seq2[Event, error] {
 	o := applyOptions(opts)
 	return func(yield func(Event, error) bool) {
-		from, err := turn.Open(string(o.after), s.id)
-		if err == nil {
-			l := &loop{session: s, opts: o, reader: s.newReader(from, o), yield: yield}
-			err = l.run(ctx, l.resume)
-		}
-		report(yield, err)
+		l := &loop{session: s, opts: o, yield: yield}
+		report(yield, l.events(ctx))
 	}
+}
+
+// events reads from the cursor in the loop's options.
+func (l *loop) events(ctx context.Context) error {
+	if l.opts.once != nil {
+		return errors.New("stream: Once needs an input to send")
+	}
+	from, err := turn.Open(string(l.opts.after), l.session.id)
+	if err != nil {
+		return err
+	}
+	l.reader = l.session.newReader(from, l.opts)
+	return l.run(ctx, l.resume)
+}
+
+// FirstTurn returns a cursor that follows the session's first turn, such as the one that
+// [SessionParams.Input] starts. Any process can use it at once: a loop waits for that
+// turn to begin, and ends where it does. It does no I/O.
+func (s *Session) FirstTurn() Cursor {
+	start := turn.FirstTurn(s.id)
+	return Cursor(start.Cursor())
 }
 
 // check refuses an id that a server or a proxy could take for part of the path.
@@ -82,7 +99,7 @@ type SessionParams struct {
 	Title         string
 	Metadata      map[string]string
 	VaultIDs      []string
-	// Input, if set, starts the first turn. Follow it with [Session.Events].
+	// Input, if set, starts the first turn. [Session.FirstTurn] is its cursor.
 	Input Input
 	// Extra holds other fields of the request, such as "resources" and "budget".
 	// They replace fields of the same name.
@@ -119,15 +136,15 @@ func (p SessionParams) encode() ([]byte, error) {
 }
 
 // CreateSession creates a session. It retries only where the request provably did
-// not land; after an unclear failure the error is [ErrUnknownOutcome].
+// not land. An error is [ErrNotSent], or after an unclear failure [ErrUnknownOutcome].
 func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Session, error) {
 	body, err := params.encode()
 	if err != nil {
-		return nil, err
+		return nil, notSent(err)
 	}
-	reply, err := c.post(ctx, "", c.base+"/v1/sessions?beta=true", body)
+	reply, err := c.post(ctx, post{url: c.base + "/v1/sessions?beta=true", body: body})
 	if err != nil {
-		return nil, err
+		return nil, notSent(err)
 	}
 	s := c.Session(scan.Value(reply).Get("id").String())
 	if s.check() != nil {

@@ -26,14 +26,18 @@ var (
 // checks what each reader got against the fake's own log. The server's side is in
 // simserver_test.go, the readers in simreader_test.go, and the checks in simcheck_test.go.
 func TestSimulation(t *testing.T) {
+	simulate(t, *simRuns, func(t *testing.T, seed uint64) { newSim(t, seed).run() })
+}
+
+func simulate(t *testing.T, runs int, run func(t *testing.T, seed uint64)) {
 	const shards = 4
 	for shard := range shards {
 		t.Run(fmt.Sprint("shard", shard), func(t *testing.T) {
 			t.Parallel()
 			failures := 0
-			for seed := *simSeed + shard; seed < *simSeed+*simRuns && failures < *simFailures; seed += shards {
+			for seed := *simSeed + shard; seed < *simSeed+max(runs, 1) && failures < *simFailures; seed += shards {
 				if !t.Run(fmt.Sprint(seed), func(t *testing.T) {
-					synctest.Test(t, func(t *testing.T) { newSim(t, uint64(seed)).run() })
+					synctest.Test(t, func(t *testing.T) { run(t, uint64(seed)) })
 				}) {
 					failures++
 				}
@@ -120,6 +124,9 @@ func newSim(t *testing.T, seed uint64) *sim {
 	}
 	if d.percent(15) {
 		s.opts.StampAfterTurn, s.opts.InsertionOrder, s.opts.Echo = true, true, streamtest.EchoUnstamped
+	}
+	if s.opts.FlushQueue = d.percent(30); s.opts.StampAfterTurn {
+		s.opts.KeepFlushed = false // a known gap
 	}
 	if s.opts.ReadLimit > 0 {
 		s.opts.PageLimit, s.opts.EmptyPages = 0, false // or one pass would take minutes

@@ -30,6 +30,12 @@ func (s *source) List(ctx context.Context, q follow.Query) (follow.Page, error) 
 	if q.Floor > 0 {
 		query.Set("created_at[gte]", time.UnixMicro(q.Floor).UTC().Format(time.RFC3339Nano))
 	}
+	if q.Ceiling > 0 {
+		query.Set("created_at[lte]", time.UnixMicro(q.Ceiling).UTC().Format(time.RFC3339Nano))
+	}
+	if q.Types != nil {
+		query["types[]"] = q.Types
+	}
 	if q.Backwards {
 		query.Set("order", "desc")
 	}
@@ -50,6 +56,7 @@ func (s *source) Status(ctx context.Context) (follow.Status, error) {
 	return get(ctx, s, s.session.url("", nil), func(r reply, asked time.Time) (follow.Status, error) {
 		name, archived := scan.Value(r.body).Get("status").String(), scan.Value(r.body).Get("archived_at").Bytes()
 		status := follow.Status{Asked: asked, Terminated: name == "terminated" || len(archived) > 0}
+		status.UpdatedAt, _ = time.Parse(time.RFC3339, scan.Value(r.body).Get("updated_at").String())
 		if len(archived) > 0 && status.ArchivedAt.UnmarshalText(archived) != nil {
 			return status, fmt.Errorf("%w: archived_at is not an RFC 3339 time", wire.ErrMalformed)
 		}
@@ -118,6 +125,22 @@ func (c *Client) readFailure(err error) error {
 		return &follow.Temporary{Err: err, After: api.retryAfter, Answered: true, Limited: limited}
 	}
 	return gone(err)
+}
+
+// fewAttempts is for reads whose caller should hear of an outage rather than wait it out.
+const fewAttempts = 3
+
+// reader returns the session's reads, for use outside a log. Each is made up to a number of
+// times, not counting 429s, or if that is 0, until it succeeds.
+func (s *Session) reader(ctx context.Context, attempts int) follow.Reader {
+	notify := s.notifier(ctx)
+	return follow.Reader{Source: &source{session: s, turn: true}, Retrying: func(failure *follow.Temporary, failures int, delay time.Duration) bool {
+		again := attempts == 0 || failures < attempts || failure.Limited
+		if again {
+			notify(follow.Notice{Err: failure.Err, Delay: delay})
+		}
+		return again
+	}}
 }
 
 // notifier returns a function that passes on what a follower reports.

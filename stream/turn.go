@@ -1,9 +1,9 @@
 package stream
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"iter"
 	"sync"
 	"time"
@@ -18,23 +18,24 @@ import (
 // yields an earlier turn. An input sent in mid-turn joins that turn from there on.
 //
 // Nothing is sent until the result is ranged over, and nothing is sent twice:
-// ranging again goes on after the last event yielded. If the POST's reply is lost,
-// Turn carries on if the input shows up on the stream within 20 seconds, and
-// otherwise ends with [ErrUnknownOutcome]. If the session stops without taking the
-// input up, it ends with [ErrNotProcessed]. An interrupt of an idle session ends
-// with no idle.
+// ranging again goes on after the last event yielded. An error before the first
+// event is [ErrNotSent] or [ErrUnknownOutcome]: if the POST's reply is lost, Turn
+// carries on only if the input shows up on the stream within 20 seconds, or with
+// [Once]. If the session stops without taking the input up, it ends with
+// [ErrNotProcessed]. An interrupt of an idle session ends with no idle.
 //
 // Leaving the loop does not interrupt the agent.
 func (s *Session) Turn(ctx context.Context, input Input, opts ...Option) iter.Seq2[Event, error] {
-	t := &turnCall{session: s, opts: applyOptions(opts), input: input}
-	return func(yield func(Event, error) bool) { report(yield, t.run(ctx, yield)) }
+	t := &turnCall{opts: applyOptions(opts), input: input}
+	return func(yield func(Event, error) bool) {
+		report(yield, t.run(ctx, &loop{session: s, opts: t.opts, yield: yield}))
+	}
 }
 
 // A turnCall is what the ranges over one call of Turn have in common.
 type turnCall struct {
-	session *Session
-	opts    options
-	input   Input
+	opts  options
+	input Input
 
 	ranging sync.Mutex
 	reader  *turn.Reader // set once the input has been accepted
@@ -42,20 +43,19 @@ type turnCall struct {
 	over    bool
 }
 
-func (t *turnCall) run(ctx context.Context, yield func(Event, error) bool) error {
+func (t *turnCall) run(ctx context.Context, l *loop) error {
 	if !t.ranging.TryLock() {
 		return errors.New("stream: a Turn is being ranged over twice at once")
 	}
 	defer t.ranging.Unlock()
 	if t.opts.after != "" {
-		return errors.New("stream: After is an option of Events, not of Turn")
+		return notSent(errors.New("stream: After is for reading on, and cannot go with an input"))
 	}
 	if t.over || t.unknown != nil {
 		return t.unknown
 	}
-	l := &loop{session: t.session, opts: t.opts, reader: t.reader, yield: yield}
 	err := l.run(ctx, func() error {
-		if t.reader != nil {
+		if l.reader = t.reader; t.reader != nil {
 			return l.resume()
 		}
 		events, err := l.send(t.input)
@@ -65,10 +65,13 @@ func (t *turnCall) run(ctx context.Context, yield func(Event, error) bool) error
 		t.reader = l.reader
 		return l.read(events)
 	})
-	if t.over = err == nil; errors.Is(err, ErrUnknownOutcome) {
+	if t.over = err == nil && !l.action; t.reader != nil {
+		return err
+	}
+	if errors.Is(err, ErrUnknownOutcome) && t.opts.once == nil {
 		t.unknown = err
 	}
-	return err
+	return notSent(err)
 }
 
 // send opens the stream, sends the input, and gives the loop a reader for its turn.
@@ -77,23 +80,43 @@ func (l *loop) send(input Input) (events []backfill.Event, err error) {
 	if err := input.check(); err != nil {
 		return nil, err
 	}
+	if l.opts.once != nil {
+		return l.sendOnce(input)
+	}
 	if err := l.openNow(); err != nil {
 		return nil, err
 	}
-	sentAt, live := time.Now(), l.state.Live
-	accepted, err := l.session.send(l.ctx, input)
+	sent := sending{at: time.Now(), live: l.state.Live}
+	sent.accepted, err = l.session.send(l.ctx, input, nil)
 	if errors.Is(err, ErrUnknownOutcome) {
-		if accepted, events = l.watchForEcho(input); accepted != nil {
+		if sent.accepted, events = l.watchForEcho(input); sent.accepted != nil {
 			err = nil
 		}
 	}
 	if err != nil {
 		return nil, err
 	}
-	start, _ := turn.Open("", l.session.id)
-	l.reader = l.session.newReader(start, l.opts)
-	l.reader.Sent(accepted, sentAt, live)
-	return events, nil
+	l.reader = l.session.readerOf(sent, l.opts)
+	return l.begin(input, sent, events), nil
+}
+
+// begin readies the log for the turn of an input, and returns events with any more that it had to wait for.
+func (l *loop) begin(input Input, sent sending, events []backfill.Event) []backfill.Event {
+	_, kind := input.anchor()
+	if l.prompted = kind == backfill.Prompt; l.prompted && l.runner == nil && l.log.lookout.start.Now {
+		l.log.lookout.survey = false // an idle will name any earlier call that the turn waits for
+	}
+	for i := range sent.accepted {
+		l.log.table.Sent(&sent.accepted[i])
+	}
+	// A confirmation releases its call, so that must be known before the confirmation is yielded.
+	if l.log.err = cmp.Or(l.log.err, l.log.attend(l.state)); l.log.holding() {
+		more, state, err := l.log.Next(l.ctx, time.Time{})
+		if err == nil { // or else it comes again, after the input has been yielded
+			events, l.state = append(events, more...), state
+		}
+	}
+	return events
 }
 
 // openNow waits until the log is open, and passes over all that it has so far.
@@ -106,7 +129,7 @@ func (l *loop) openNow() (err error) {
 		}
 		_, l.state, err = l.log.Next(l.ctx, time.Time{})
 		if l.state.Status.Terminated {
-			return fmt.Errorf("%w: it is terminated", ErrNotProcessed)
+			return errTerminated
 		}
 	}
 	return nil

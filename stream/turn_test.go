@@ -99,15 +99,15 @@ func TestTurnCannotHang(t *testing.T) {
 		want          []string
 		err           error
 	}{
-		"flushed":               {[]string{running}, []string{idle("retries_exhausted")}, stream.Message("hi"), []string{"user.message"}, stream.ErrNotProcessed},
-		"paused at its budget":  {[]string{running, idle("budget_reached")}, nil, stream.Message("hi"), []string{"user.message"}, stream.ErrNotProcessed},
+		"out of retries":        {[]string{running}, []string{idle("retries_exhausted")}, stream.Message("hi"), []string{"user.message"}, stream.ErrNotProcessed},
+		"paused at its budget":  {[]string{running}, []string{idle("budget_reached")}, stream.Message("hi"), []string{"user.message"}, stream.ErrNotProcessed},
 		"terminated meanwhile":  {[]string{running}, []string{`{"type":"session.status_terminated"}`}, stream.Message("hi"), []string{"user.message", "session.status_terminated"}, nil},
 		"interrupting at rest":  {[]string{running, idle("end_turn")}, nil, stream.Interrupt(), []string{"user.interrupt"}, nil},
 		"interrupting, at work": {[]string{running}, []string{idle("end_turn")}, stream.Interrupt(), []string{"user.interrupt", "session.status_idle"}, nil},
 	} {
 		for echo := range streamtest.EchoNone {
 			t.Run(fmt.Sprint(name, " echo ", echo), func(t *testing.T) {
-				inWorld(t, streamtest.Options{Echo: echo, KeepFlushed: true, AnonymousInterrupts: echo == streamtest.EchoTwice}, func(w *world) {
+				inWorld(t, streamtest.Options{Echo: echo, FlushQueue: echo == streamtest.EchoTwice, AnonymousInterrupts: echo == streamtest.EchoTwice}, func(w *world) {
 					w.emit(tc.before...)
 					w.after(3*time.Second, func() { w.emit(tc.after...) })
 					got, err := collect(t, w.session.Turn(w.Context(), tc.input))
@@ -186,7 +186,7 @@ func TestSendRetriesOnlyWhatDidNotLand(t *testing.T) {
 	for status, want := range map[int]struct {
 		Sends       int
 		OK, Unknown bool
-	}{429: {2, true, false}, 400: {1, false, false}, 409: {1, false, false}, 408: {1, false, true}, 500: {1, false, true}, 529: {1, false, true}} {
+	}{429: {2, true, false}, 400: {1, false, false}, 409: {2, true, false}, 499: {1, false, true}, 408: {1, false, true}, 500: {1, false, true}, 529: {1, false, true}} {
 		inWorld(t, streamtest.Options{}, func(w *world) {
 			w.server.Inject(streamtest.OpSend, streamtest.Fault{Status: status})
 			_, err := w.session.Send(w.Context(), stream.Message("hi"))
@@ -213,6 +213,7 @@ func TestInputsOnTheWire(t *testing.T) {
 			body, _ = io.ReadAll(copied)
 			return next.RoundTrip(r)
 		}))
+		w.emit(`{"id":"c1","type":"agent.tool_use","evaluated_permission":"ask"}`, `{"id":"c2","type":"agent.custom_tool_use"}`)
 		w.send(stream.Message("see", stream.Image("image/png", []byte{1}), stream.Document("text/plain", []byte("doc"))),
 			stream.Deny("c1", "no"), stream.CustomToolError("c2", "broke"), stream.RawInput([]byte("{\r\n \"type\": \"user.interrupt\"}\n")))
 		equal(t, `{"events":[{"content":[{"text":"see","type":"text"},{"source":{"data":"AQ==","media_type":"image/png","type":"base64"},"type":"image"},`+

@@ -106,7 +106,8 @@ func (f *Follower) startReads(now time.Time) (next time.Time) {
 
 func (f *Follower) state() backfill.State {
 	s := f.merge.State()
-	s.Live = s.Live && len(f.stream.messages) == 0
+	s.Unread = len(f.stream.messages) > 0
+	s.Live = s.Live && !s.Unread
 	s.Status = f.status.Status
 	return s
 }

@@ -54,8 +54,10 @@ type Chunk struct {
 
 // A Query names a page.
 type Query struct {
-	Floor     int64 // servers may return older events too
-	Backwards bool  // from the newest event
+	Floor     int64    // servers may return older events too
+	Ceiling   int64    // if not 0, the newest stamp that is wanted; servers may return newer events too
+	Types     []string // if not nil, those that are wanted; servers may return others too
+	Backwards bool     // from the newest event
 	Token     string
 	Limit     int
 }
@@ -72,6 +74,7 @@ type Page struct {
 type Status struct {
 	Idle, Terminated bool
 	ArchivedAt       time.Time
+	UpdatedAt        time.Time // zero if the server gives none
 	Asked            time.Time
 }
 

@@ -111,6 +111,11 @@ func decode(cursor string) ([]byte, error) {
 	return b, nil
 }
 
+// FirstTurn returns the start of a session, for a loop that ends with its first turn.
+func FirstTurn(session string) Position {
+	return Position{seed: seedOf(session), phase: phaseTaken, flags: inTurn}
+}
+
 // Open reads a cursor of a session. The empty cursor is the session's start.
 func Open(cursor, session string) (Position, error) {
 	p := Position{seed: seedOf(session)}

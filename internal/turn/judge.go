@@ -21,6 +21,8 @@ const (
 	interruptGrace = time.Second
 	// firstLook is for a turn to show itself, before the list is asked where the session stands.
 	firstLook = 4 * time.Second
+	// actionQuiet is for a running session to show that it has work besides a call that waits.
+	actionQuiet = 5 * time.Second
 	// haltPatience is for a session that is out of retries or budget to start a turn.
 	haltPatience = 2 * backfill.Lag
 	// patience is for any other session to start a turn.
@@ -34,6 +36,8 @@ type Verdict struct {
 	// Over ends the loop: with Err, or, if that is nil, because it saw the real end.
 	Over bool
 	Err  error
+	// Action says that the end is not the turn's: the session waits for the caller.
+	Action bool
 	// Reopen asks for a new log: see [Reader.Begin].
 	Reopen bool
 	// Otherwise the loop asks its log for Need, and waits for it, or until Wake if that is set.
@@ -50,11 +54,37 @@ type Sent struct {
 	Stamp  int64 // set once a loop has seen it taken up
 }
 
+// A Caller is what the loop's own side of the session is doing.
+type Caller struct {
+	// Sent returns what this process has sent to the session from a time on.
+	Sent func(from time.Time) []Sent
+	// Busy says that the loop is answering calls, or looking for those that it must answer.
+	Busy bool
+	// Freed is when it was last busy.
+	Freed time.Time
+	// Action, if not 0, says that the loop is to end because a call waits for its caller.
+	Action Action
+}
+
+// An Action says how sure it is that the session can do nothing until a call is answered.
+type Action uint8
+
+// The kinds of Action.
+const (
+	WhenQuiet Action = iota + 1 // the session is running, and may have other work
+	WhenIdle                    // its newest status is an idle
+)
+
 // Judge decides whether the loop is over. It is the only way to end with no error.
-// sent returns what this process has sent to the session from a time on.
-func (r *Reader) Judge(state backfill.State, now time.Time, sent func(from time.Time) []Sent) Verdict {
-	j := judge{Reader: r, state: state, now: now, sent: sent}
-	switch phase := r.session.phase; {
+func (r *Reader) Judge(state backfill.State, now time.Time, caller Caller) Verdict {
+	j := judge{Reader: r, state: state, now: now, caller: caller}
+	j.decide()
+	j.Over = j.Over && (j.Err != nil || !caller.Busy)
+	return j.Verdict
+}
+
+func (j *judge) decide() {
+	switch r, state, phase := j.Reader, j.state, j.session.phase; {
 	case r.end == sessionDeleted:
 		j.Over, j.Err = true, ErrDeleted
 	case r.end == turnEnded:
@@ -62,6 +92,8 @@ func (r *Reader) Judge(state backfill.State, now time.Time, sent func(from time.
 	case r.reopen:
 		j.Reopen = true
 	case state.Behind, state.Status.Terminated: // the log will go on, or end
+	case j.needsCaller():
+		j.Over, j.Action = true, true
 	case r.seeker != nil:
 		j.awaiting()
 	case r.matcher != nil:
@@ -76,16 +108,29 @@ func (r *Reader) Judge(state backfill.State, now time.Time, sent func(from time.
 	default:
 		j.running()
 	}
-	return j.Verdict
 }
 
 // A judge is one call of Judge. Its conditions also record what it would take to make them true.
 type judge struct {
 	*Reader
 	Verdict
-	state backfill.State
-	now   time.Time
-	sent  func(from time.Time) []Sent
+	state  backfill.State
+	now    time.Time
+	caller Caller
+}
+
+// needsCaller reports whether the loop ends because the session waits for an answer to a call.
+func (j *judge) needsCaller() bool {
+	news := j.lastNews(j.state)
+	switch {
+	case j.caller.Action == 0, j.caller.Busy, j.state.Unread, j.matcher != nil, j.reached < j.target:
+		return false
+	case j.seeker != nil && (!j.seeker.seen || j.turn.flags.has(interrupting)): // the input may be what settles the call
+		return false
+	case j.caller.Action == WhenIdle && (j.state.Live && j.seeker == nil || j.idleAt(news)):
+		return true
+	}
+	return j.silentFor(news, actionQuiet)
 }
 
 // awaiting judges a turn whose input has not been seen taken up.
@@ -143,10 +188,13 @@ func (j *judge) awaiting() {
 // giveUp fails the turn, after a search of the whole log: a time filter can hide an input.
 func (j *judge) giveUp(why string) {
 	switch s := j.seeker; {
-	case s != nil && !s.whole:
-		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
-	case s == nil || !j.state.Listed.Before(s.listAt):
+	case j.caller.Busy, !j.after(j.caller.Freed.Add(patience)): // the session may have been waiting for a tool
+	case s == nil:
 		j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
+	case !s.whole:
+		s.search, j.Reopen = search{true, max(s.newest, 1)}, true
+	case !j.state.Listed.Before(s.listAt):
+		j.Over, j.Err = true, fmt.Errorf("%w: %s, and the input is still queued; its cursor follows it", ErrNotProcessed, why)
 	}
 }
 
@@ -246,7 +294,7 @@ func (j *judge) promptWaits(phase phase) (since time.Time, wait time.Duration) {
 	if waiting, _ := j.queue.waiting(); waiting && !phase.halted() {
 		wait = patience
 	}
-	for _, sent := range j.sent(j.began.Add(-backfill.LongLag)) {
+	for _, sent := range j.caller.Sent(j.began.Add(-backfill.LongLag)) {
 		in, newest := j.queue.find(sent.Key), max(j.reached, j.target)
 		switch {
 		case sent.Kind != backfill.Prompt, sent.Stamp != 0 && sent.Stamp <= newest:

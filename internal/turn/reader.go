@@ -195,6 +195,9 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 	r.reopen, r.yield = r.reopen || r.yield == nil, nil
 }
 
+// Ended reports whether r has yielded its last event.
+func (r *Reader) Ended() bool { return r.end != notEnded }
+
 func (r *Reader) going() bool { return r.yield != nil && r.end == notEnded && !r.reopen }
 
 func (r *Reader) emit(e *backfill.Event) {

@@ -48,7 +48,7 @@ func newReader(from Position) *Reader {
 	return NewReader(from, Options{Taken: func(backfill.Key, backfill.Kind, int64) {}})
 }
 
-func nothingSent(time.Time) []Sent { return nil }
+var nothingSent = Caller{Sent: func(time.Time) []Sent { return nil }}
 
 func TestTurnIsAFilterOverTheLog(t *testing.T) {
 	for name, tc := range map[string]struct{ log, want string }{

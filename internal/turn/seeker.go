@@ -155,7 +155,8 @@ func (s *seeker) watch(e *backfill.Event, now time.Time) {
 	}
 }
 
-// trim makes room. It keeps the shape of the newest turns, which is all that locate needs.
+// trim makes room. It keeps the shape of the turns around the input, or until that has
+// come, of the newest, which is all that locate needs.
 func (s *seeker) trim() {
 	const keep = 4096
 	var kept []backfill.Event
@@ -166,7 +167,11 @@ func (s *seeker) trim() {
 			kept = append(kept, e)
 		}
 	}
-	s.log, s.cost = kept[max(0, len(kept)-keep):], 0
+	from := max(0, len(kept)-keep)
+	if at := slices.IndexFunc(kept, func(e backfill.Event) bool { return s.isInput(&e) && e.Stamp != 0 && e.ID != "" }); at >= 0 {
+		from = min(from, max(0, at-keep/2))
+	}
+	s.log, s.cost = kept[from:min(from+keep, len(kept))], 0
 }
 
 // locate returns the turn's origin, if the log shows it. quiet says that nothing

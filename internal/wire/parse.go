@@ -106,6 +106,7 @@ func (p *Parser) event(e *backfill.Event) error {
 	}
 	start := p.passed('{')
 	var previewed, stopReason, thread scan.Value
+	var call backfill.Key
 	for members.Next() {
 		value, err := p.value()
 		if err != nil {
@@ -129,6 +130,10 @@ func (p *Parser) event(e *backfill.Event) error {
 			stopReason = value
 		case "session_thread_id":
 			thread = value
+		case "tool_use_id", "mcp_tool_use_id", "custom_tool_use_id":
+			if id := value.Bytes(); len(id) > 0 {
+				call = backfill.KeyOf(id)
+			}
 		}
 	}
 	if err := members.Err(); err != nil {
@@ -148,6 +153,8 @@ func (p *Parser) event(e *backfill.Event) error {
 		e.Kind = backfill.Blocked
 	case e.Kind == backfill.Work && len(thread.Bytes()) > 0 && strings.HasSuffix(e.Type, "tool_use"):
 		e.Kind = backfill.Other // a subagent's call can reach an idle session
+	case call != 0 && (strings.HasSuffix(e.Type, "tool_result") || e.Type == "user.tool_confirmation"):
+		e.Answers = call
 	}
 	e.Key = identity(e)
 	if !e.ProcessedAt.IsZero() {

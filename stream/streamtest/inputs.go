@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -47,9 +48,10 @@ func decode(w http.ResponseWriter, r *http.Request, into any, inputs *[]object) 
 
 func (s *Server) serveCreate(w http.ResponseWriter, r *http.Request, _ *Session) {
 	var params struct {
-		Agent       any      `json:"agent"`
-		Environment string   `json:"environment_id"`
-		Inputs      []object `json:"initial_events"`
+		Agent       any                   `json:"agent"`
+		Environment string                `json:"environment_id"`
+		Inputs      []object              `json:"initial_events"`
+		Async       struct{ Type string } `json:"async_tools"`
 	}
 	if !decode(w, r, &params, &params.Inputs) {
 		return
@@ -60,9 +62,19 @@ func (s *Server) serveCreate(w http.ResponseWriter, r *http.Request, _ *Session)
 	}
 	s.mu.Lock()
 	session := s.addSession()
-	body := session.describe(session.created)
-	session.accept(params.Inputs)
+	session.async = session.async || params.Async.Type == "enabled"
+	body, err := session.describe(session.created), session.vet(params.Inputs)
+	if len(params.Inputs) == 0 || err == nil {
+		err = nil
+		session.accept(params.Inputs)
+	} else {
+		delete(s.sessions, session.ID)
+	}
 	s.mu.Unlock()
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err.Error())
+		return
+	}
 	answer(w, http.StatusOK, body)
 }
 
@@ -75,12 +87,13 @@ func (s *Server) serveSend(w http.ResponseWriter, r *http.Request, session *Sess
 	}
 	s.mu.Lock()
 	var accepted []json.RawMessage
-	if session.status() != "terminated" {
+	err := session.vet(params.Inputs)
+	if err == nil {
 		accepted = session.accept(params.Inputs)
 	}
 	s.mu.Unlock()
-	if accepted == nil {
-		refuse(w, http.StatusBadRequest, "there are no events, or the session is terminated")
+	if err != nil {
+		refuse(w, http.StatusBadRequest, err.Error())
 		return
 	}
 	answer(w, http.StatusOK, mustJSON(object{"data": accepted}))
@@ -111,21 +124,34 @@ func (s *Session) accept(inputs []object) (accepted []json.RawMessage) {
 
 		switch e.Type {
 		case "user.message", "user.define_outcome", "system.message":
-			s.queue = append(s.queue, e)
+			s.queue, s.halted = append(s.queue, e), false
 			continue
 		}
 		s.commit(e, 0)
-		switch {
-		case s.turn == nil || !s.turn.begun:
-		case e.Type == "user.interrupt":
-			s.turn.taken = nil
-			s.turn.stop()
+		if c := s.callOf(fields); c != nil {
+			c.answer(fields)
+		} else if stopsTurn(fields) {
+			s.interrupt()
+		}
+	}
+	if s.turn != nil {
+		select {
+		case s.turn.news <- struct{}{}:
 		default:
-			s.turn.answer(text(fields["tool_use_id"])+text(fields["custom_tool_use_id"]), fields)
 		}
 	}
 	s.startTurn()
 	return accepted
+}
+
+func (s *Session) interrupt() {
+	for _, c := range slices.Concat(s.open, s.blockers) {
+		c.closed = c.closed || c.waits()
+	}
+	if s.turn != nil && s.turn.begun {
+		s.turn.taken = nil
+		s.turn.stop()
+	}
 }
 
 // takeQueue processes the queued inputs, and returns the text of the first.

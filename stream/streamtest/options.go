@@ -16,6 +16,9 @@ type Options struct {
 	// ReadLimit is how many gets, lists and stream opens are allowed a minute. The
 	// rest get a 429. Zero means no limit.
 	ReadLimit int
+	// AsyncTools gives every session what "async_tools" gives one at its creation: a message
+	// is accepted while calls wait, and Agent answers it meanwhile. See also [Turn.Start].
+	AsyncTools bool
 
 	ListLag    time.Duration // the list shows the log as it was this long ago
 	StatusLag  time.Duration // so does GET session
@@ -38,7 +41,8 @@ type Options struct {
 	FilterHidesQueue bool // the created_at filters leave out queued inputs
 	InsertionOrder   bool // the list is sorted and filtered by time of insertion
 	ShuffleTies      bool // events with equal stamps are listed in any order
-	KeepFlushed      bool // inputs flushed by an exhausted turn stay listed as queued
+	FlushQueue       bool // an exhausted turn discards the messages that are queued
+	KeepFlushed      bool // with FlushQueue, they stay listed as queued
 
 	Echo                Echo          // how an input reaches the stream
 	Terminated          Terminated    // what opening a terminated session's stream does

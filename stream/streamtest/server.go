@@ -1,6 +1,9 @@
 // Package streamtest is a fake Managed Agents API, for testing programs that use
 // package stream. It plays scripted turns and fails on request.
 //
+// It refuses what the API refuses: a message while calls wait or at the budget, an
+// answer to an unknown call or of the wrong kind, and a misplaced system message.
+//
 //	server := streamtest.NewServer(nil)
 //	defer server.Close()
 //	client, err := stream.NewClient(server.Config())

@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/agentstream/agentstream/backfill"
 )
 
 // A Session is one session of a [Server]. A test can let the agent write its
@@ -26,6 +28,13 @@ type Session struct {
 	streams   []*subscriber
 	turn      *Turn
 	paused    bool // at its budget
+	halted    bool // out of retries, and sent no message since
+	async     bool // it has async tools
+	calls     map[string]*call
+	open      []*call // the turn's calls that may still wait
+	blockers  []*call // those that the session is idle for
+	used      usage
+	active    time.Duration // until the last change of status
 	archived  time.Time
 	deleted   bool
 }
@@ -56,6 +65,7 @@ type statusChange struct {
 
 func (s *Server) addSession() *Session {
 	session := &Session{ID: s.newID("sesn"), server: s, created: time.Now(), statuses: []statusChange{{status: "idle"}}}
+	session.calls, session.async = map[string]*call{}, s.opts.AsyncTools
 	s.sessions[session.ID] = session
 	return session
 }
@@ -135,6 +145,7 @@ func (s *Session) announcement(typ string) (string, []byte) {
 func (s *Session) status() string { return s.statuses[len(s.statuses)-1].status }
 
 func (s *Session) setStatus(status string) {
+	s.active = s.activeTime()
 	s.statuses = append(s.statuses, statusChange{time.Now(), status})
 	if status == "terminated" && s.turn != nil {
 		s.turn.stop()
@@ -194,9 +205,12 @@ func (s *Session) commit(e *entry, late time.Duration) {
 		s.broadcast(e.Type, e.Raw)
 	}
 
+	s.noteCalls(e)
+	s.used.add(e)
 	switch e.Type {
 	case "session.status_running":
 		s.setStatus("running")
+		s.paused = false // as when the budget is raised
 	case "session.status_rescheduled":
 		s.setStatus("rescheduling")
 	case "session.status_terminated":
@@ -204,7 +218,7 @@ func (s *Session) commit(e *entry, late time.Duration) {
 	case "session.status_idle":
 		s.setStatus("idle")
 		s.paused = bytes.Contains(e.Raw, []byte(`"budget_reached"`))
-		if bytes.Contains(e.Raw, []byte(`"retries_exhausted"`)) {
+		if s.halted = bytes.Contains(e.Raw, []byte(`"retries_exhausted"`)); s.halted && s.server.opts.FlushQueue {
 			s.flush()
 		}
 		s.startTurn()
@@ -237,13 +251,16 @@ func (s *Server) serveGet(w http.ResponseWriter, _ *http.Request, session *Sessi
 
 func (s *Session) describe(asOf time.Time) []byte {
 	fields := object{
-		"type": "session", "id": s.ID, "archived_at": nil, "title": nil, "metadata": object{},
+		"type": "session", "id": s.ID, "archived_at": nil, "title": nil, "metadata": object{}, "usage": s.total(),
 		"created_at": s.serverTime(s.created), "updated_at": s.serverTime(s.created),
 	}
 	for _, change := range s.statuses {
 		if !change.at.After(asOf) {
-			fields["status"] = change.status
+			fields["status"], fields["updated_at"] = change.status, s.serverTime(backfill.Later(change.at, s.created))
 		}
+	}
+	if s.async {
+		fields["async_tools"] = object{"type": "enabled"}
 	}
 	if !s.archived.IsZero() && !s.archived.After(asOf) {
 		fields["archived_at"] = s.serverTime(s.archived)

@@ -7,114 +7,154 @@ import (
 	"time"
 )
 
-// A Tool is one call of a batch.
+// A Tool is one call of a batch. By default the server allows it, and runs it.
 type Tool struct {
 	Name   string
 	Server string // makes it an MCP tool
 	Input  string // a JSON object; empty means {}
-	Result string // what a tool that is not Custom returns; empty means "ok"
-	Failed bool   // the result is an error
-	Ask    bool   // it waits for a confirmation
-	Custom bool   // it waits for the client's result
+	Result string // what a tool that the server runs returns; empty means "ok"
+	Failed bool   // that result is an error
 
-	id string
+	Custom     bool // it waits for the client's user.custom_tool_result
+	SelfHosted bool // it waits for the client's user.tool_result
+
+	Ask    bool // it first waits for a confirmation
+	Denied bool // the server denies it, and gives the agent an error
+	// NoPermission leaves out the server's decision, as older servers do. A Custom call is
+	// then one to run only if an idle lists it, which none does if it is Denied.
+	NoPermission bool
 }
 
-// An Answer is what the client sent for a [Tool] that waited.
+// An Answer is what came of a [Tool].
 type Answer struct {
-	OK   bool   // it was allowed, or its result is not an error
-	Text string // the result, or the reason for denying it
+	OK   bool   // it was not denied, and the client's result is not an error
+	Text string // the client's result, or its reason for denying the call
 }
 
 // Use calls tools as one batch, waits for the answers that they need, lets them
 // take some time, and emits their results. It returns an Answer for each.
 func (t *Turn) Use(takes time.Duration, tools ...Tool) []Answer {
-	tools, answers := slices.Clone(tools), make([]Answer, len(tools))
-	t.step(func(s *Session) {
-		t.answers = map[string]object{}
-		for i := range tools {
-			tool := &tools[i]
-			if tool.id = s.emit(0, tool.call()).ID; tool.Ask || tool.Custom {
-				t.answers[tool.id] = nil
-			}
-		}
-	})
-	t.awaitAnswers(tools)
-	t.Wait(takes)
+	return t.finish(t.call(tools), takes)
+}
+
+// Start calls tools and lets the turn go on, as an agent with async tools does. wait does
+// the rest of [Turn.Use]. The turn does not end while one of the calls waits for the client.
+func (t *Turn) Start(tools ...Tool) (wait func() []Answer) {
+	batch := t.call(tools)
+	return func() []Answer { return t.finish(batch, 0) }
+}
+
+// A use is a Tool that has been called, unless the turn had stopped.
+type use struct {
+	Tool
+	*call
+}
+
+func (t *Turn) call(tools []Tool) []use {
+	batch := make([]use, len(tools))
 	t.step(func(s *Session) {
 		for i, tool := range tools {
-			sent := t.answers[tool.id]
-			answers[i] = Answer{sent["result"] != "deny" && sent["is_error"] != true, textOf(sent) + text(sent["deny_message"])}
-			if !answers[i].OK {
-				tool.Result, tool.Failed = "The user denied this call.", true
+			c := s.calls[s.emit(0, tool.event()).ID]
+			if c == nil { // the session has terminated
+				return
 			}
-			if !tool.Custom {
-				s.emit(0, tool.result())
+			c.selfHosted, c.closed = tool.SelfHosted && c.typ == "agent.tool_use", tool.Denied
+			batch[i], s.open = use{tool, c}, append(s.open, c)
+		}
+	})
+	return batch
+}
+
+func (t *Turn) finish(batch []use, takes time.Duration) []Answer {
+	t.await(func() bool { return slices.ContainsFunc(batch, func(u use) bool { return u.call != nil && u.waits() }) })
+	t.Wait(takes)
+	answers := make([]Answer, len(batch))
+	t.step(func(s *Session) {
+		for i, u := range batch {
+			if u.call == nil {
+				continue
+			}
+			denied := u.Denied || u.confirmation["result"] == "deny"
+			answers[i] = Answer{!denied && u.result["is_error"] != true, textOf(u.result) + text(u.confirmation["deny_message"])}
+			if denied {
+				u.Result, u.Failed = "This call was denied.", true
+			}
+			if u.result == nil && !u.reported {
+				u.reported = true
+				s.emit(0, u.resultEvent())
 			}
 		}
 	})
 	return answers
 }
 
-func (tool *Tool) call() object {
-	event := object{"type": "agent.tool_use", "name": tool.Name, "input": json.RawMessage(cmp.Or(tool.Input, "{}")), "evaluated_permission": "allow"}
+func (tool *Tool) event() object {
+	event := object{"type": "agent.tool_use", "name": tool.Name, "input": json.RawMessage(cmp.Or(tool.Input, "{}"))}
 	switch {
 	case tool.Custom:
 		event["type"] = "agent.custom_tool_use"
-		delete(event, "evaluated_permission")
+	case tool.Server != "":
+		event["type"], event["mcp_server_name"] = "agent.mcp_tool_use", tool.Server
+	}
+	switch {
+	case tool.NoPermission:
+	case tool.Denied:
+		event["evaluated_permission"] = "deny"
 	case tool.Ask:
 		event["evaluated_permission"] = "ask"
-	}
-	if tool.Server != "" && !tool.Custom {
-		event["type"], event["mcp_server_name"] = "agent.mcp_tool_use", tool.Server
+	default:
+		event["evaluated_permission"] = "allow"
 	}
 	return event
 }
 
-func (tool *Tool) result() object {
+// resultEvent is the server's own result.
+func (u use) resultEvent() object {
 	prefix := ""
-	if tool.Server != "" {
+	if u.typ == "agent.mcp_tool_use" {
 		prefix = "mcp_"
 	}
-	return object{"type": "agent." + prefix + "tool_result", prefix + "tool_use_id": tool.id, "is_error": tool.Failed, "content": []object{textBlock(cmp.Or(tool.Result, "ok"))}}
+	return object{"type": "agent." + prefix + "tool_result", prefix + "tool_use_id": u.id, "is_error": u.Failed, "content": []object{textBlock(cmp.Or(u.Result, "ok"))}}
 }
 
-// awaitAnswers idles with requires_action, again after each answer that leaves others open.
-func (t *Turn) awaitAnswers(tools []Tool) {
+// await idles with requires_action while waits says so, and again after each answer that
+// leaves calls open. With async tools, the agent meanwhile answers any message that comes.
+func (t *Turn) await(waits func() bool) {
 	s := t.Session
 	for announced := 0; ; {
 		unlock := s.lock()
-		var open []string
-		for _, tool := range tools {
-			if answer, needed := t.answers[tool.id]; needed && answer == nil {
-				open = append(open, tool.id)
-			}
-		}
+		s.open = slices.DeleteFunc(s.open, func(c *call) bool { return !c.waits() })
+		waiting := waits() && !t.Stopped()
+		aside := waiting && s.async && len(s.queue) > 0
 		switch {
 		case t.Stopped():
-		case len(open) == 0 && announced > 0:
+		case announced > 0 && (!waiting || aside):
+			announced = 0
 			s.emit(0, object{"type": "session.status_running"})
-		case len(open) != announced:
-			s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": "requires_action", "event_ids": open}))
+		case waiting && !aside && len(s.open) != announced:
+			var ids []string
+			for _, c := range s.open {
+				ids = append(ids, c.id)
+			}
+			announced = len(ids)
+			s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": "requires_action", "event_ids": ids}))
+		}
+		nested := *t
+		if aside {
+			nested.Message = s.takeQueue()
 		}
 		unlock()
-		if announced = len(open); announced == 0 {
+		switch {
+		case !waiting:
 			return
+		case aside:
+			s.server.opts.Agent(&nested)
+			continue
 		}
 		select {
-		case <-t.answered:
+		case <-t.news:
 		case <-t.ctx.Done():
 			return
-		}
-	}
-}
-
-func (t *Turn) answer(callID string, input object) {
-	if answer, needed := t.answers[callID]; needed && answer == nil {
-		t.answers[callID] = input
-		select {
-		case t.answered <- struct{}{}:
-		default:
 		}
 	}
 }

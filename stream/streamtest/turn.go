@@ -18,21 +18,27 @@ type Turn struct {
 	// Message is the text of the input that began the turn.
 	Message string
 
-	ctx      context.Context
-	stop     context.CancelFunc
-	begun    bool
-	reason   string
-	taken    []*entry          // with Options.StampAfterTurn: its inputs
-	answers  map[string]object // by call id; nil until it comes
-	answered chan struct{}
+	*playing
 }
+
+// playing is the state of a turn, which it shares with those that answer messages while it waits.
+type playing struct {
+	ctx    context.Context
+	stop   context.CancelFunc
+	begun  bool
+	reason string
+	taken  []*entry      // with Options.StampAfterTurn: its inputs
+	news   chan struct{} // an input has come
+}
+
+const primaryThread = "sthr_primary"
 
 // startTurn starts the agent if an input waits for it.
 func (s *Session) startTurn() {
-	if s.turn != nil || s.paused || len(s.queue) == 0 || s.status() != "idle" || s.server.lifetime.Err() != nil {
+	if s.turn != nil || s.paused || s.halted || len(s.queue) == 0 || s.status() != "idle" || s.server.lifetime.Err() != nil {
 		return
 	}
-	t := &Turn{Session: s, reason: "end_turn", answered: make(chan struct{}, 1)}
+	t := &Turn{Session: s, playing: &playing{reason: "end_turn", news: make(chan struct{}, 1)}}
 	t.ctx, t.stop = context.WithCancel(s.server.lifetime)
 	s.turn = t
 	s.server.agents.Go(t.play)
@@ -41,7 +47,7 @@ func (s *Session) startTurn() {
 func (t *Turn) play() {
 	s := t.Session
 	thread := func(typ string) object {
-		return object{"type": typ, "session_thread_id": "sthr_primary", "agent_name": "streamtest"}
+		return object{"type": typ, "session_thread_id": primaryThread, "agent_name": "streamtest"}
 	}
 	t.Wait(s.server.opts.InputDelay)
 	unlock := s.lock()
@@ -57,12 +63,15 @@ func (t *Turn) play() {
 	unlock()
 
 	s.server.opts.Agent(t)
+	t.await(func() bool { return len(s.open) > 0 })
 
 	defer s.lock()()
 	t.stop()
-	s.turn = nil
+	if s.turn = nil; t.reason != "retries_exhausted" { // which calls outlive
+		s.open = nil
+	}
 	s.emit(0, idle(thread("session.thread_status_idle"), object{"type": t.reason}))
-	s.emit(0, object{"type": "session.usage", "usage": object{"input_tokens": 120 * len(s.committed), "output_tokens": 30 * len(s.committed)}})
+	s.emit(0, object{"type": "session.usage", "usage": s.total()})
 	s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": t.reason}))
 	for _, e := range t.taken {
 		if s.status() != "terminated" {
@@ -72,7 +81,9 @@ func (t *Turn) play() {
 }
 
 func idle(event, reason object) object {
-	event["stop_reason"], event["stop_details"] = reason, nil
+	if event["stop_reason"], event["stop_details"] = reason, nil; reason["type"] == "refusal" {
+		event["stop_details"] = object{"type": "refusal", "category": nil, "explanation": "The script refused."}
+	}
 	return event
 }
 
@@ -149,7 +160,8 @@ func (t *Turn) SaySlowly(text string, perWord time.Duration) {
 func textBlock(text string) object { return object{"type": "text", "text": text} }
 
 // Fail emits a session.error with a retry status. "retrying" lets the turn go on;
-// "exhausted" stops it and flushes queued inputs; "terminal" terminates the session.
+// "exhausted" stops it, and unread messages stay queued until another comes; "terminal"
+// terminates the session.
 func (t *Turn) Fail(retryStatus, message string) {
 	s := t.Session
 	defer s.lock()()
@@ -167,7 +179,7 @@ func (t *Turn) Fail(retryStatus, message string) {
 }
 
 // Stop ends the turn with a stop reason other than end_turn. After
-// "budget_reached" the session takes up no more inputs.
+// "budget_reached" the session refuses messages, until a session.status_running is emitted.
 func (t *Turn) Stop(reason string) {
 	defer t.Session.lock()()
 	if !t.Stopped() {

@@ -1,0 +1,131 @@
+package calls
+
+import (
+	"cmp"
+
+	"github.com/agentstream/agentstream/backfill"
+)
+
+// A place orders events. A log's count up from 1, and a search's down from -1, so that
+// all that a search finds comes before the log. Zero means never.
+type place int64
+
+const (
+	// ahead is after every event that has come in order.
+	ahead place = 1 << 62
+	// searchSpan is more places than one search uses.
+	searchSpan place = 1 << 40
+)
+
+// after reports whether p happened, and other did so sooner or not at all.
+func (p place) after(other place) bool { return p != 0 && (other == 0 || p > other) }
+
+func latest(places ...place) (last place) {
+	for _, p := range places {
+		if p.after(last) {
+			last = p
+		}
+	}
+	return last
+}
+
+// A mention is an event that names a call.
+type mention struct {
+	at place
+	by backfill.Key
+}
+
+// keepFirst keeps the earlier of two mentions.
+func (m *mention) keepFirst(other mention) bool {
+	first := other.at != 0 && (m.at == 0 || other.at < m.at)
+	if first {
+		*m = other
+	}
+	return first
+}
+
+// A record is all that is known of one call. Its events may come in any order: an
+// idle can list a call before the call comes, and a result can be stamped before it.
+type record struct {
+	key     backfill.Key
+	id, typ string // typ is empty until the call's own event has come
+	raw     []byte
+	parsed  *Call
+	made    place
+
+	answered   place
+	confirmed  mention // the first confirmation, which is the one that counts
+	denied     bool
+	listed     mention      // the first idle that lists it
+	next       backfill.Key // the call after it in that idle
+	lastListed place
+}
+
+func (r *record) call() *Call {
+	if r.parsed == nil {
+		r.parsed = new(Parse(r.id, r.typ, r.raw))
+	}
+	return r.parsed
+}
+
+// decided returns the call's state as the events that name it have left it.
+func (r *record) decided() State {
+	switch {
+	case r.denied:
+		return Over
+	case r.typ == "":
+		return Unknown
+	}
+	c := r.call()
+	// An idle that lists a built-in call, with nothing to confirm, shows that it is self-hosted.
+	selfHosted := r.typ == builtInType && r.lastListed.after(r.confirmed.at)
+	switch {
+	case c.State == Over, c.State == Runnable, c.State == Unconfirmed && r.confirmed.at == 0:
+		return c.State
+	case selfHosted, r.typ == CustomType && (c.State == Unconfirmed || r.lastListed != 0):
+		return Runnable
+	}
+	return Undecided
+}
+
+// releasedBy returns the event that first allows a custom call to be run, given that one does.
+func (r *record) releasedBy() mention {
+	own, by := mention{r.made, r.key}, r.listed
+	switch r.call().State {
+	case Runnable:
+		return own
+	case Unconfirmed:
+		by = r.confirmed
+	}
+	if own.at > by.at {
+		return own
+	}
+	return by
+}
+
+// adopt adds what a search has found of the same call. The log's places stand.
+func (r *record) adopt(found *record) {
+	if r.made <= 0 && found.typ != "" {
+		r.id, r.typ, r.raw, r.parsed, r.made = found.id, found.typ, found.raw, found.parsed, found.made
+	}
+	// The search may have seen the same confirmation or idle as the log, at a place of its own.
+	if found.confirmed.by != r.confirmed.by && r.confirmed.keepFirst(found.confirmed) {
+		r.denied = found.denied
+	}
+	if found.listed.by != r.listed.by && r.listed.keepFirst(found.listed) {
+		r.next = found.next
+	}
+	r.lastListed = latest(r.lastListed, found.lastListed)
+	if found.answered != 0 {
+		r.answered = cmp.Or(r.answered, ahead)
+	}
+}
+
+// age moves what an earlier search found to before all that the next one will.
+func age(places ...*place) {
+	for _, p := range places {
+		if *p < 0 {
+			*p -= searchSpan
+		}
+	}
+}

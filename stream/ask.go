@@ -1,0 +1,144 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// A Result is what a turn came to.
+type Result struct {
+	// Text is the agent's answer: the last message of a turn that ended with "end_turn". It is
+	// empty if the turn was interrupted, or called a tool after that message.
+	Text string
+	// Partial is the agent's last message when that is not an answer.
+	Partial string
+	// StopReason is the last idle's, or "terminated", or "requires_action" if the turn waits for
+	// Pending. It is empty if the turn has not stopped, or an interrupt found nothing to stop.
+	StopReason  string
+	StopDetails StopDetails
+	// Interrupted says that an interrupt ended the turn. The API calls that "end_turn" too.
+	Interrupted bool
+	// Pending has the calls that wait for an answer from you.
+	Pending []ToolCall
+	// Usage is what the session's total grew by, so the results of a session's turns add up to
+	// that total. Where the total before the turn cannot be read, it has only the tokens of the
+	// turn's own requests. Total is the session's running total, if the turn has one.
+	Usage, Total Usage
+	// Cursor is just after the turn, or after the last event so far if the turn waits. After
+	// any error but [ErrStopped] it is where this call began, and is empty if nothing was sent.
+	Cursor Cursor
+}
+
+// Ask sends input, and returns what its turn comes to. It is [Session.Turn] with
+// [UntilAction], for callers that do not need the events.
+//
+// If the session waits for an answer that none of its [Tools] gives, Ask returns with
+// [Result.Pending] and no error. Ask again with the answers, such as [Allow], at any later
+// time and in any process, to finish the turn.
+//
+// A turn that ends without an answer gives [ErrStopped], with the Result. Other errors are
+// those of Turn. To follow a turn that has been sent already, pass the zero Input and [After].
+func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result, error) {
+	o := applyOptions(opts)
+	if o.follow {
+		return Result{}, notSent(errors.New("stream: Ask is for one turn, and cannot Follow"))
+	}
+	o.untilAction, o.unread, o.previews = true, true, false
+	t := newTally(o.after)
+	l := &loop{session: s, opts: o, yield: func(e Event, _ error) bool {
+		t.add(e)
+		return true
+	}}
+	var err error
+	if o.after != "" && input.err == nil && len(input.events) == 0 {
+		err = l.events(ctx)
+	} else {
+		err = (&turnCall{opts: o, input: input}).run(ctx, l)
+	}
+	if err != nil {
+		return Result{Partial: t.Partial, Cursor: t.start}, err
+	}
+	result := t.result(l.action)
+	if l.log != nil && (l.action || result.StopReason != "end_turn") {
+		result.Pending = publicCalls(l.log.pending())
+	}
+	result.Usage, result.Total = s.usageOf(ctx, &t.meter, l.action), t.meter.last.Usage
+	return result, t.stopped(result.StopReason)
+}
+
+// A tally works out a Result from a turn's events.
+//
+// Invariant: Partial is the last message, and final says that nothing since has shown it not to be the answer.
+type tally struct {
+	Result
+	final   bool
+	failure *SessionError
+	meter   meter
+	start   Cursor
+	last    Event
+}
+
+func newTally(after Cursor) *tally {
+	return &tally{Result: Result{StopReason: after.StopReason(), Cursor: after}, start: after}
+}
+
+func (t *tally) add(e Event) {
+	if t.last = e; t.start == "" {
+		t.start = e.Cursor()
+	}
+	t.meter.add(e)
+	switch e.Type {
+	case "agent.message":
+		t.Partial, t.final, t.Interrupted = e.Text(), true, false
+	case "agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use":
+		t.final = t.final && e.field("session_thread_id") != ""
+	case "user.message", "user.define_outcome":
+		t.Interrupted = false
+	case "user.interrupt":
+		t.Interrupted = t.Interrupted || e.field("session_thread_id") == ""
+	case "session.error":
+		failure, _ := e.SessionError()
+		t.failure = &failure
+	case "session.status_running":
+		if t.Cursor.StopReason() != "" { // a cursor from a turn's end can have several turns after it
+			t.Result, t.final, t.failure = Result{}, false, nil
+		}
+		t.StopReason = ""
+	case "session.status_idle":
+		reason, _ := e.StopReason()
+		t.StopReason, t.StopDetails, t.Cursor = reason.Type, reason.Details, e.Cursor()
+	case "session.status_terminated":
+		t.StopReason = "terminated"
+	}
+}
+
+// result returns the Result so far. action says that the session waits for the caller.
+func (t *tally) result(action bool) Result {
+	r := t.Result
+	if t.last.Type != "" {
+		r.Cursor = t.last.Cursor()
+	}
+	if action && (r.StopReason == "" || r.StopReason == "end_turn") {
+		r.StopReason = "requires_action"
+	}
+	if r.StopReason == "end_turn" && t.final && !r.Interrupted {
+		r.Text, r.Partial = r.Partial, ""
+	}
+	return r
+}
+
+// stopped returns the error that goes with a stop reason, or nil.
+func (t *tally) stopped(reason string) error {
+	err := fmt.Errorf("%w: %q", ErrStopped, reason)
+	switch reason {
+	case "", "end_turn", "requires_action":
+		return nil
+	case "terminated":
+		err = fmt.Errorf("%w: %w", ErrStopped, ErrTerminated)
+	}
+	if t.failure != nil {
+		return fmt.Errorf("%w, after %w", err, *t.failure)
+	}
+	return err
+}

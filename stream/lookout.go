@@ -1,0 +1,168 @@
+package stream
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
+	"github.com/agentstream/agentstream/internal/follow"
+)
+
+// lookBack reads the list from its newest event back, until it has every call that waits.
+func lookBack(ctx context.Context, reads follow.Reader) (*calls.Search, error) {
+	search, hasRuns := new(calls.Search), false
+	for page, err := range reads.Pages(ctx, follow.Query{Backwards: true}) {
+		if err != nil {
+			return nil, err
+		}
+		if search.Add(page.Events); page.Next != "" && search.Done() && !hasRuns {
+			if hasRuns, err = true, listRuns(ctx, reads, search); err != nil {
+				return nil, err
+			}
+		}
+		if search.Done() {
+			break
+		}
+	}
+	return search, nil
+}
+
+// listRuns tells a search which workflow runs are open. No endpoint lists them, and one can be a day old.
+func listRuns(ctx context.Context, reads follow.Reader, search *calls.Search) error {
+	for page, err := range reads.Pages(ctx, follow.Query{Types: calls.RunTypes, Backwards: true}) {
+		if statusOf(err) == http.StatusBadRequest { // a server that does not know these types has no runs
+			return nil
+		}
+		if err != nil || !search.AddRuns(page.Events) {
+			return err
+		}
+	}
+	return nil
+}
+
+// A lookout finds the calls from before a log, by looking back in a goroutine of its own.
+// It looks when the log names a call that it lacks; and, in a loop that attends to calls,
+// until one look is sure to have reached the log's start, however the list lags.
+type lookout struct {
+	start  backfill.Start
+	opened time.Time // when the log did
+	survey bool      // no look has yet been sure to reach the log's start
+
+	missingSince time.Time // zero unless the table lacks a call
+	looked       time.Time // when the last finished look began
+	result       chan look // nil unless a look is under way
+	cancel       context.CancelFunc
+}
+
+type look struct {
+	began time.Time
+	found *calls.Search
+	err   error
+}
+
+func newLookout(start backfill.Start, attends bool) lookout {
+	o := lookout{start: start, opened: time.Now()}
+	o.survey = attends && !o.whole()
+	return o
+}
+
+// whole reports whether the log begins with the session's first event.
+func (o *lookout) whole() bool { return o.start == backfill.Start{} }
+
+// awaited reports whether the table lacks a call that a look may be about to find.
+func (o *lookout) awaited() bool {
+	return !o.missingSince.IsZero() && o.looked.Before(backfill.Later(o.missingSince, o.opened.Add(backfill.Lag)))
+}
+
+// owed reports whether the loop resumes, and has yet to learn what was waiting before.
+func (o *lookout) owed() bool {
+	return o.survey && !o.start.Now && (o.looked.IsZero() || o.start.Since.IsZero())
+}
+
+// due returns when to look next, or the zero time.
+func (o *lookout) due(scarce bool) time.Time {
+	switch covers := o.opened.Add(backfill.Lag); {
+	case o.result != nil:
+		return time.Time{}
+	case !o.missingSince.IsZero():
+		return backfill.Later(backfill.Schedule{Since: o.missingSince, Cover: o.opened}.Next(o.looked, scarce), o.missingSince)
+	case o.owed():
+		return backfill.Later(backfill.Schedule{Since: o.opened}.Next(o.looked, scarce), o.opened)
+	case o.survey: // a turn that is over by then has cost no read
+		return covers
+	}
+	return time.Time{}
+}
+
+// tend starts a look if one is due, and otherwise returns when one is.
+func (o *lookout) tend(a *attendant) time.Time {
+	if !o.survey && o.missingSince.IsZero() {
+		return time.Time{}
+	}
+	l := a.loop
+	if due := o.due(l.session.client.pacer.Scarce()); due.IsZero() || time.Now().Before(due) {
+		return due
+	}
+	ctx, cancel := context.WithCancel(l.ctx)
+	result := make(chan look, 1)
+	o.result, o.cancel = result, cancel
+	go func() {
+		began := time.Now()
+		found, err := lookBack(ctx, l.session.reader(ctx, 0))
+		result <- look{began, found, err}
+		l.bell.ring()
+	}()
+	return time.Time{}
+}
+
+// collect adds to the table what a look has found, and notes whether it still lacks a call.
+func (o *lookout) collect(a *attendant) error {
+	attends := a.loop.opts.attends()
+	select {
+	case done := <-o.result:
+		o.cancel()
+		if o.result, o.looked = nil, done.began; done.err != nil {
+			if attends && !errors.Is(done.err, ErrDeleted) { // the log has its own way to end on that
+				return done.err
+			}
+			o.survey = false
+		} else {
+			a.table.Adopt(&done.found.Table)
+			o.survey = o.survey && !o.reachedStart(done)
+		}
+		patience := backfill.Lag
+		if attends {
+			patience = backfill.LongLag
+		}
+		if done.err != nil || !o.looked.Before(backfill.Later(o.missingSince, o.opened.Add(patience))) && !o.missingSince.IsZero() {
+			a.table.GiveUp()
+		}
+	default:
+	}
+	if o.whole() || !a.table.Missing() {
+		o.missingSince = time.Time{}
+	} else if o.missingSince.IsZero() {
+		o.missingSince = time.Now()
+	}
+	return nil
+}
+
+func (o *lookout) reachedStart(done look) bool {
+	if waited := done.began.Sub(o.opened); o.start.Floor == 0 {
+		return waited >= backfill.Lag
+	} else if waited >= backfill.LongLag {
+		return true
+	}
+	return done.found.Newest >= o.start.Floor
+}
+
+func (o *lookout) stop() {
+	if o.result != nil {
+		o.cancel()
+		<-o.result
+		o.result = nil
+	}
+}
