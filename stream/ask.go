@@ -38,7 +38,8 @@ type Result struct {
 // time and in any process, to finish the turn.
 //
 // A turn that ends without an answer gives [ErrStopped], with the Result. Other errors are
-// those of Turn. To follow a turn that has been sent already, pass the zero Input and [After].
+// those of Turn. To follow a turn that has been sent already, pass the zero Input, and
+// [After] or [LastTurns].
 func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result, error) {
 	o := applyOptions(opts)
 	if o.follow {
@@ -51,13 +52,13 @@ func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result,
 		return true
 	}}
 	var err error
-	if o.after != "" && input.err == nil && len(input.events) == 0 {
+	if o.resumes() && input.err == nil && len(input.events) == 0 {
 		err = l.events(ctx)
 	} else {
 		err = (&turnCall{opts: o, input: input}).run(ctx, l)
 	}
 	if err != nil {
-		return Result{Partial: t.Partial, Cursor: t.start}, err
+		return Result{Partial: t.message.Text(), Cursor: t.start}, err
 	}
 	result := t.result(l.action)
 	if l.log != nil && (l.action || result.StopReason != "end_turn") {
@@ -69,9 +70,10 @@ func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result,
 
 // A tally works out a Result from a turn's events.
 //
-// Invariant: Partial is the last message, and final says that nothing since has shown it not to be the answer.
+// Invariant: message is the last one, and final says that nothing since has shown it not to be the answer.
 type tally struct {
 	Result
+	message Event
 	final   bool
 	failure *SessionError
 	meter   meter
@@ -90,9 +92,9 @@ func (t *tally) add(e Event) {
 	t.meter.add(e)
 	switch e.Type {
 	case "agent.message":
-		t.Partial, t.final, t.Interrupted = e.Text(), true, false
+		t.message, t.final, t.Interrupted = e, true, false
 	case "agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use":
-		t.final = t.final && e.field("session_thread_id") != ""
+		t.final = t.final && e.field("session_thread_id") != "" // a subagent's call says nothing of that
 	case "user.message", "user.define_outcome":
 		t.Interrupted = false
 	case "user.interrupt":
@@ -102,7 +104,7 @@ func (t *tally) add(e Event) {
 		t.failure = &failure
 	case "session.status_running":
 		if t.Cursor.StopReason() != "" { // a cursor from a turn's end can have several turns after it
-			t.Result, t.final, t.failure = Result{}, false, nil
+			t.Result, t.message, t.failure = Result{}, Event{}, nil
 		}
 		t.StopReason = ""
 	case "session.status_idle":
@@ -116,7 +118,7 @@ func (t *tally) add(e Event) {
 // result returns the Result so far. action says that the session waits for the caller.
 func (t *tally) result(action bool) Result {
 	r := t.Result
-	if t.last.Type != "" {
+	if r.Partial = t.message.Text(); t.last.Type != "" {
 		r.Cursor = t.last.Cursor()
 	}
 	if action && (r.StopReason == "" || r.StopReason == "end_turn") {

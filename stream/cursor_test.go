@@ -1,6 +1,7 @@
 package stream_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/url"
@@ -153,5 +154,38 @@ func TestVersion1CursorsStillResume(t *testing.T) {
 				equal(t, tc.want, got)
 			})
 		})
+	}
+}
+
+func TestLastTurns(t *testing.T) {
+	for _, opts := range []streamtest.Options{
+		{PageLimit: 3}, {IgnoreTimeFilter: true}, {StampAfterTurn: true, InsertionOrder: true, Echo: streamtest.EchoUnstamped},
+	} {
+		for _, adjust := range []func(*stream.Config){nil, share} {
+			opts.Agent = func(t *streamtest.Turn) {
+				t.Use(time.Second, streamtest.Tool{Name: "a", Custom: true})
+				t.Say("re: " + t.Message)
+			}
+			inWorld(t, opts, func(w *world) {
+				w.session = w.connect(adjust)
+				tools := oneTool(func(context.Context, stream.ToolCall) (any, error) { return nil, nil })
+				for _, text := range []string{"1", "2", "3"} {
+					w.ask(stream.Message(text), tools)
+					time.Sleep(time.Second)
+				}
+				all := []string{"1", "re: 1", "2", "re: 2", "3", "re: 3"}
+				for n, want := range [][]string{nil, all[4:], all[2:], all, all} {
+					equal(t, want, texts(w.all(w.session.Events(w.Context(), stream.LastTurns(n)))))
+				}
+				equal(t, "re: 3", w.ask(stream.Input{}, stream.LastTurns(1)).Text)
+
+				begun := w.first(4, w.session.Events(w.Context(), stream.LastTurns(2)))
+				rest := w.all(w.connect(nil).Events(w.Context(), stream.LastTurns(2), stream.After(last(begun).Cursor())))
+				equal(t, all[2:], texts(append(begun, rest...)))
+
+				w.ask(stream.Message("4"))
+				equal(t, []string{"4", "re: 4"}, texts(w.all(w.session.Events(w.Context(), stream.LastTurns(0), tools))))
+			})
+		}
 	}
 }

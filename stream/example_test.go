@@ -181,3 +181,26 @@ func ExampleSession_Pending() {
 	}
 	// Output: Sent: sunny
 }
+
+func ExampleSession_Ask() {
+	session, stop := fakeSession(func(t *streamtest.Turn) {
+		weather := t.Use(0, streamtest.Tool{Name: "weather", Input: `{"city":"Oslo"}`, Custom: true})[0]
+		if t.Use(0, streamtest.Tool{Name: "send_email", Ask: true})[0].OK {
+			t.Say("Sent: " + weather.Text)
+		}
+	})
+	defer stop()
+	tools := stream.Tools(map[string]stream.ToolFunc{
+		"weather": stream.Typed(func(_ context.Context, in struct{ City string }) (string, error) { return "sunny in " + in.City, nil }),
+	})
+
+	result, err := session.Ask(ctx, stream.Message("Email me the weather"), tools, stream.Once("job-1"))
+	for err == nil && len(result.Pending) > 0 {
+		fmt.Println("allowing", result.Pending[0].Name)
+		result, err = session.Ask(ctx, stream.Allow(result.Pending[0].ID), tools)
+	}
+	fmt.Println(result.Text, err)
+	// Output:
+	// allowing send_email
+	// Sent: sunny in Oslo <nil>
+}

@@ -7,6 +7,7 @@ type Option func(*options)
 
 type options struct {
 	after     Cursor
+	lastTurns *int
 	follow    bool
 	previews  bool
 	timeLimit time.Duration // negative until set
@@ -18,6 +19,9 @@ type options struct {
 	untilAction bool
 	unread      bool // no caller sees the events
 }
+
+// resumes reports whether the options name a place to start.
+func (o *options) resumes() bool { return o.after != "" || o.lastTurns != nil }
 
 // attends reports whether the loop must know of every call that waits.
 func (o *options) attends() bool { return len(o.tools) > 0 || o.untilAction }

@@ -57,8 +57,15 @@ func (l *loop) events(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	l.reader = l.session.newReader(from, l.opts)
-	return l.run(ctx, l.resume)
+	return l.run(ctx, func() (err error) {
+		if l.opts.after == "" && l.opts.lastTurns != nil {
+			if from, err = l.session.turnsBack(l.ctx, *l.opts.lastTurns); err != nil {
+				return err
+			}
+		}
+		l.reader = l.session.newReader(from, l.opts)
+		return l.resume()
+	})
 }
 
 // FirstTurn returns a cursor that follows the session's first turn, such as the one that

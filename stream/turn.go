@@ -48,8 +48,8 @@ func (t *turnCall) run(ctx context.Context, l *loop) error {
 		return errors.New("stream: a Turn is being ranged over twice at once")
 	}
 	defer t.ranging.Unlock()
-	if t.opts.after != "" {
-		return notSent(errors.New("stream: After is for reading on, and cannot go with an input"))
+	if t.opts.resumes() {
+		return notSent(errors.New("stream: After and LastTurns are for reading, and cannot go with an input"))
 	}
 	if t.over || t.unknown != nil {
 		return t.unknown

@@ -19,6 +19,7 @@ func Blocks(page, language string) (blocks []string) {
 var packages = []string{
 	"context", "errors", "fmt", "io", "iter", "log", "net/http", "net/http/httptest", "strings", "testing", "testing/synctest", "time",
 	"github.com/agentstream/agentstream/ndjson", "github.com/agentstream/agentstream/stream", "github.com/agentstream/agentstream/stream/streamtest",
+	"github.com/agentstream/agentstream/stream/redisstore", "github.com/redis/go-redis/v9",
 }
 
 // surroundings are the names that a snippet may take for granted.
@@ -43,7 +44,7 @@ func Program(snippet string) string {
 	body = surroundings + body
 	var imports strings.Builder
 	for _, p := range packages {
-		if regexp.MustCompile(`\b` + path.Base(p) + `\.[A-Z]`).MatchString(body) {
+		if regexp.MustCompile(`\b` + path.Base(strings.TrimSuffix(p, "/v9")) + `\.[A-Z]`).MatchString(body) {
 			fmt.Fprintf(&imports, "import %q\n", p)
 		}
 	}

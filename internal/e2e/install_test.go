@@ -56,6 +56,9 @@ func TestInstallSteps(t *testing.T) {
 		if !strings.Contains(out, "You said: ") {
 			t.Errorf("with %s, the snippet printed %q", name, out)
 		}
+		check(t, os.WriteFile(filepath.Join(dir, "main.go"), []byte(doctest.Program(block("docs/deployment.md", "go", "redisstore"))), 0o600))
+		steps = map[string]string{"replace": block("docs/deployment.md", "sh", "redisstore"), "git": "GOPRIVATE=" + module + " go get " + module + "/stream/redisstore@main\n"}[name]
+		command(t, dir, env, "sh", "-ec", steps+"go run .")
 	}
 
 	command(t, root, append(env, "GOPRIVATE="+module), "go", "install", module+"/examples/tail@main", module+"/examples/relay@main")

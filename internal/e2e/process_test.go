@@ -73,12 +73,7 @@ func startRelay(t *testing.T, program string, env []string, args ...string) (add
 // nginx does by default, and compresses the relay's lines.
 func startNginx(t *testing.T, primary, backup string) (addr string) {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	addr = listener.Addr().String()
-	check(t, listener.Close())
-
-	dir := t.TempDir()
+	addr, dir := freeAddress(t), t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, `
 daemon off; master_process off; pid nginx.pid;
 events {}
@@ -93,11 +88,21 @@ http {
   }
 }`, primary, backup, addr), 0o600))
 	start(t, exec.Command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log"))
-	eventually(t, "nginx to listen", func() bool {
-		conn, err := net.Dial("tcp", addr)
-		return err == nil && conn.Close() == nil
-	})
+	eventually(t, "nginx to listen", func() bool { return listens(addr) })
 	return addr
+}
+
+func freeAddress(t *testing.T) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	check(t, err)
+	check(t, listener.Close())
+	return listener.Addr().String()
+}
+
+func listens(addr string) bool {
+	conn, err := net.Dial("tcp", addr)
+	return err == nil && conn.Close() == nil
 }
 
 func eventually(t *testing.T, what string, done func() bool) {

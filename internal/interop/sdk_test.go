@@ -92,6 +92,7 @@ func TestRequestsAndTheFakesEventsMeetTheSpec(t *testing.T) {
 		turn.Fail("retrying", "overloaded")
 		turn.Use(time.Second, streamtest.Tool{Name: "a", Ask: true}, streamtest.Tool{Name: "b", Server: "s", Ask: true},
 			streamtest.Tool{Name: "c", Custom: true}, streamtest.Tool{Name: "d", Custom: true})
+		turn.Use(0, streamtest.Tool{Name: "e", SelfHosted: true}, streamtest.Tool{Name: "f", SelfHosted: true}, streamtest.Tool{Name: "g", Custom: true, Denied: true})
 		turn.Wait(45 * time.Second) // between two silence checks, so that the stream brings the archive
 		turn.Session.Archive()
 	}
@@ -116,9 +117,13 @@ func TestRequestsAndTheFakesEventsMeetTheSpec(t *testing.T) {
 				calls := must(session.Pending(ctx, event.Cursor()))
 				must(session.Send(ctx, stream.Allow(calls[0].ID), stream.Deny(calls[1].ID, "no"),
 					stream.CustomToolResult(calls[2].ID, "42"), stream.CustomToolError(calls[3].ID, "broke")))
+			} else if call.Name == "g" {
+				time.Sleep(time.Second) // for the idle
+				calls := must(session.Pending(ctx, event.Cursor()))
+				must(session.Send(ctx, stream.InterruptThread("sthr_other"), stream.SelfHostedResult(calls[0].ID, "42"), stream.SelfHostedError(calls[1].ID, "broke")))
 			}
 		}
-		equal(t, 21, len(seen))
+		equal(t, 23, len(seen))
 	})
 }
 
@@ -181,7 +186,7 @@ func agreesWithSDK(t *testing.T, event stream.Event) {
 	call, ok := event.ToolCall()
 	agree("agent.tool_use agent.mcp_tool_use agent.custom_tool_use", stream.ToolCall{
 		ID: sdk.ID, Name: sdk.Name, Server: sdk.MCPServerName, Input: must(json.Marshal(sdk.Input)),
-		Custom: sdk.Type == "agent.custom_tool_use", NeedsConfirmation: sdk.EvaluatedPermission == "ask",
+		ThreadID: sdk.SessionThreadID, Custom: sdk.Type == "agent.custom_tool_use" && sdk.EvaluatedPermission == "allow", NeedsConfirmation: sdk.EvaluatedPermission == "ask",
 	}, call, ok)
 	result, ok := event.ToolResult()
 	agree("agent.tool_result agent.mcp_tool_result user.tool_result user.custom_tool_result",
@@ -189,7 +194,8 @@ func agreesWithSDK(t *testing.T, event stream.Event) {
 	confirmation, ok := event.Confirmation()
 	agree("user.tool_confirmation", stream.Confirmation{CallID: sdk.ToolUseID, Allowed: sdk.AsUserToolConfirmation().Result == "allow"}, confirmation, ok)
 	reason, ok := event.StopReason()
-	agree("session.status_idle", stream.StopReason{Type: sdk.StopReason.Type, CallIDs: sdk.StopReason.EventIDs}, reason, ok)
+	agree("session.status_idle", stream.StopReason{Type: sdk.StopReason.Type, CallIDs: sdk.StopReason.EventIDs,
+		Details: stream.StopDetails{Category: string(sdk.StopDetails.Category), Explanation: sdk.StopDetails.Explanation}}, reason, ok)
 	failure, ok := event.SessionError()
 	theirs := sdk.AsSessionError().Error
 	agree("session.error", stream.SessionError{Type: theirs.Type, Message: theirs.Message, RetryStatus: theirs.RetryStatus.Type}, failure, ok)
@@ -203,6 +209,6 @@ func agreesWithSDK(t *testing.T, event stream.Event) {
 		CacheReadTokens: total.CacheReadInputTokens + request.CacheReadInputTokens,
 		CacheCreationTokens: total.CacheCreationInputTokens + request.CacheCreationInputTokens +
 			total.CacheCreation.Ephemeral1hInputTokens + total.CacheCreation.Ephemeral5mInputTokens,
-		Cumulative: sdk.Type == "session.usage",
+		ActiveTime: time.Duration(total.ActiveSeconds * float64(time.Second)), Cumulative: sdk.Type == "session.usage",
 	}, usage, ok)
 }

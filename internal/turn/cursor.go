@@ -116,6 +116,14 @@ func FirstTurn(session string) Position {
 	return Position{seed: seedOf(session), phase: phaseTaken, flags: inTurn}
 }
 
+// AfterIdle returns the place just after a listed idle, as if a log had begun with it.
+func AfterIdle(session string, idle *backfill.Event) Position {
+	return Position{
+		seed: seedOf(session), phase: phaseOfIdle(idle), first: idle.Key, start: idle.Stamp,
+		mark: backfill.Mark{Floor: max(idle.Stamp-backfill.Overlap, 0), Newest: idle.Stamp, Sum: idle.Key, Count: 1},
+	}
+}
+
 // Open reads a cursor of a session. The empty cursor is the session's start.
 func Open(cursor, session string) (Position, error) {
 	p := Position{seed: seedOf(session)}

@@ -116,3 +116,74 @@ func list(t *testing.T, server *streamtest.Server, id, query string) string {
 		token = "&page=" + page.Next
 	}
 }
+
+func TestRefusesWhatTheAPIRefuses(t *testing.T) {
+	const (
+		running = `{"type":"session.status_running"}`
+		custom  = `{"type":"agent.custom_tool_use","id":"a","evaluated_permission":"allow"}`
+		asks    = `{"type":"agent.custom_tool_use","id":"a","evaluated_permission":"ask"}`
+		blocked = `{"type":"session.status_idle","stop_reason":{"type":"requires_action","event_ids":["a"]}}`
+		budget  = `{"type":"session.status_idle","stop_reason":{"type":"budget_reached"}}`
+	)
+	hi, result, system := stream.Message("hi"), stream.CustomToolResult("a", "42"), stream.SystemMessage("be brief")
+	for name, tc := range map[string]struct {
+		log      []string
+		input    stream.Input
+		async    bool
+		accepted bool
+	}{
+		"a message at requires_action":    {log: []string{custom, blocked}, input: hi},
+		"the same, with async tools":      {log: []string{custom, blocked}, input: hi, async: true, accepted: true},
+		"the same, after the result":      {log: []string{custom, blocked}, input: stream.Inputs(result, hi), accepted: true},
+		"the same, after an interrupt":    {log: []string{custom, blocked}, input: stream.Inputs(stream.Interrupt(), hi), accepted: true},
+		"a message at the budget":         {log: []string{budget}, input: hi},
+		"the same, once it is raised":     {log: []string{budget, running}, input: hi, accepted: true},
+		"an unknown call":                 {input: result},
+		"a confirmation nobody asked for": {log: []string{custom}, input: stream.Allow("a")},
+		"the wrong kind of result":        {log: []string{custom}, input: stream.SelfHostedResult("a", "42")},
+		"a result before a confirmation":  {log: []string{asks}, input: result},
+		"a result after one":              {log: []string{asks}, input: stream.Inputs(stream.Allow("a"), result), accepted: true},
+		"a second result":                 {log: []string{custom}, input: stream.Inputs(result, result), accepted: true},
+		"a lone system message":           {input: system},
+		"one that is not last":            {input: stream.Inputs(hi, system, hi)},
+		"one after a message":             {input: stream.Inputs(hi, system), accepted: true},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			server := streamtest.NewMemoryServer(&streamtest.Options{AsyncTools: tc.async})
+			defer server.Close()
+			session := server.NewSession()
+			for _, event := range tc.log {
+				session.Emit(event)
+			}
+			client, _ := stream.NewClient(server.Config())
+			_, err := client.Session(session.ID).Send(t.Context(), tc.input)
+			if (err == nil) != tc.accepted || err != nil && (!strings.Contains(err.Error(), "400") || len(session.Log()) != len(tc.log)) {
+				t.Errorf("%s: got %v, and %d events", name, err, len(session.Log()))
+			}
+		})
+	}
+}
+
+func TestAsyncAgentAnswersAMessageWhileItsCallWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := streamtest.NewMemoryServer(&streamtest.Options{Agent: func(t *streamtest.Turn) {
+			if t.Message == "start" {
+				t.Say(t.Use(0, streamtest.Tool{Name: "slow", Custom: true})[0].Text)
+			} else {
+				t.Say("still waiting")
+			}
+		}})
+		defer server.Close()
+		client, _ := stream.NewClient(server.Config())
+		session, err := client.CreateSession(t.Context(), stream.SessionParams{Agent: "a", EnvironmentID: "e", Extra: map[string]any{"async_tools": map[string]any{"type": "enabled"}}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		first, _ := session.Ask(t.Context(), stream.Message("start"))
+		second, _ := session.Ask(t.Context(), stream.Message("any news?"))
+		third, _ := session.Ask(t.Context(), stream.CustomToolResult(first.Pending[0].ID, "42"))
+		if diff := cmp.Diff([]any{"still waiting", first.Pending, "42"}, []any{second.Partial, second.Pending, third.Text}); diff != "" {
+			t.Error(diff)
+		}
+	})
+}
