@@ -190,6 +190,20 @@ func TestCustomResultIsRetriedAfterAnUnclearFailure(t *testing.T) {
 	})
 }
 
+func TestTurnOfAResultThatLandsTwiceGoesOnFromTheFirst(t *testing.T) {
+	for _, handOff := range []bool{false, true} {
+		inWorld(t, streamtest.Options{Agent: calling("a")}, func(w *world) {
+			result := stream.CustomToolResult(w.ask(stream.Message("hi")).Pending[0].ID, "42")
+			w.server.Inject(streamtest.OpSend, streamtest.Fault{Status: 503, Landed: true})
+			if handOff {
+				equal(t, "[{true 42}]", w.ask(stream.Input{}, stream.After(w.send(result)[0].Cursor())).Text)
+			} else {
+				equal(t, "[{true 42}]", w.ask(result).Text)
+			}
+		})
+	}
+}
+
 func TestLostReplyToAnInterruptDelaysNoLoop(t *testing.T) {
 	inWorld(t, streamtest.Options{}, func(w *world) {
 		w.emit(turns(1)...)

@@ -37,6 +37,7 @@ func (l *loop) watchForEcho(input Input) (echoes, read []backfill.Event) {
 			for i, sent := range input.events {
 				if echoes[i].Raw == nil && isEcho(sent, e.Raw) {
 					echoes[i] = e
+					echoes[i].Via = backfill.Listed // as from a reply: read still has the echo
 					ledger.record(id, sentInputOf(&e))
 					break
 				}

@@ -159,6 +159,11 @@ func (v *verdict) takenUp() int {
 		if len(v.stored) < v.accepted {
 			return -1
 		}
+		if result, ok := v.stored[v.accepted-1].ToolResult(); ok { // it may have landed twice
+			return slices.IndexFunc(v.log, func(e streamtest.Event) bool {
+				return isInput(e.Type) && strings.Contains(string(e.Raw), result.CallID)
+			})
+		}
 		return v.index(v.stored[v.accepted-1])
 	case v.opts.StampAfterTurn:
 		return v.truth.main - 1
@@ -313,7 +318,7 @@ func (v *verdict) waits() string {
 	}
 	for n, e := range v.stored {
 		i := v.index(e)
-		if slices.ContainsFunc(v.stored[:n], func(before received) bool { return v.index(before) == i }) {
+		if v.repeatsAfterResume(e.resumes) {
 			return "" // it has waited for a cursor that the list could not match
 		}
 		if n < v.accepted || i < 0 || v.mayWait(i, e.at) {
@@ -331,6 +336,19 @@ func (v *verdict) waits() string {
 		return fmt.Sprintf("slow: %v, with %v allowed, to end", took, limit)
 	}
 	return ""
+}
+
+// repeatsAfterResume reports whether the reader's nth resume yielded an event again.
+func (v *verdict) repeatsAfterResume(n int) bool {
+	had := map[int]bool{}
+	for _, e := range v.stored {
+		if e.resumes < n {
+			had[v.index(e)] = true
+		} else if e.resumes == n && had[v.index(e)] {
+			return true
+		}
+	}
+	return false
 }
 
 // since returns when a wait that ends now began: at the latest of some times and of the

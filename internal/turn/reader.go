@@ -84,7 +84,9 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time, live bool) {
 	anchor := &accepted[Anchor(len(accepted), func(i int) backfill.Kind { return accepted[i].Kind })]
 	r.accepted, r.began = accepted, at
 	r.turn.flags, r.turn.first, r.turn.start = inTurn|awaiting, anchor.Identity(), at.UnixMicro()
-	if anchor.ID == "" {
+	if isCustomResult(anchor) {
+		r.turn.first = anchor.Answers
+	} else if anchor.ID == "" {
 		r.turn.flags |= anonymous
 	}
 	if anchor.Kind == backfill.Interrupt {

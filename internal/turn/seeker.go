@@ -13,7 +13,7 @@ import (
 // Invariant: log is in order, but for the bodies that trim has dropped, and for the
 // stamps of inputs that only a later pass showed.
 type seeker struct {
-	key    backfill.Key // the input's identity
+	key    backfill.Key // the input's identity, or a custom result's call
 	log    []backfill.Event
 	echoes []backfill.Event // carried, and waiting for what the list has from before them
 	cost   int
@@ -124,7 +124,15 @@ func (s *seeker) placeEchoes(next *backfill.Event) {
 	}
 }
 
-func (s *seeker) isInput(e *backfill.Event) bool { return e.Kind.Input() && e.Identity() == s.key }
+func (s *seeker) isInput(e *backfill.Event) bool {
+	return e.Kind.Input() && (e.Identity() == s.key || e.Answers == s.key && isCustomResult(e))
+}
+
+// isCustomResult reports whether an input is known by its call. Such a one is retried, and
+// can land twice; the turn goes on from the first.
+func isCustomResult(e *backfill.Event) bool {
+	return e.Type == "user.custom_tool_result" && e.Answers != 0
+}
 
 // watch keeps the phase, and looks for signs of a turn that may be the input's.
 func (s *seeker) watch(e *backfill.Event, now time.Time) {

@@ -44,7 +44,9 @@ func (w *work) see(e *backfill.Event) {
 	case backfill.Running:
 		w.ranAt = e.Stamp
 		if w.stoppedAt, w.interrupted = 0, false; w.leading {
-			w.begin()
+			w.begin(0)
+		} else if e.Via == backfill.Listed { // early work may have hidden that the session was at rest
+			w.begin(e.Stamp - lateStamp)
 		}
 	case backfill.Idle:
 		w.interrupted = false
@@ -76,11 +78,11 @@ func (w *work) notSubagent(thread backfill.Key) {
 	}
 }
 
-// begin takes the start of a turn. A thread that began just before is stamped early.
-func (w *work) begin() {
+// begin takes the start of a turn. A thread that began before it, from a stamp on, is stamped early.
+func (w *work) begin(from int64) {
 	w.leading = false
 	for thread, j := range w.jobs {
-		if !j.run && j.stopped == 0 {
+		if !j.run && j.stopped == 0 && j.first >= from {
 			w.notSubagent(thread)
 		}
 	}
