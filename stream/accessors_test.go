@@ -63,7 +63,7 @@ func FuzzAccessors(f *testing.F) {
 		e.ToolResult()
 		e.Confirmation()
 		e.StopReason()
-		e.SessionError()
+		_, _ = e.SessionError()
 		e.Usage()
 		if text := e.Text(); len(text) > 3*len(raw) {
 			t.Fatalf("%d bytes of text from %d", len(text), len(raw))

@@ -90,8 +90,12 @@ func (a *attendant) attend(state backfill.State) error {
 			return err
 		}
 		// After its last event a loop answers only the calls that have outlived their turn.
-		if current && (!l.reader.Ended() || a.table.Idle()) {
-			l.runner.start(waiting)
+		if due := l.runner.unstarted(waiting); len(due) > 0 && current && (!l.reader.Ended() || a.table.Idle()) {
+			if state.Live || !state.Status.Asked.IsZero() {
+				l.runner.start(due)
+			} else { // the list does not show an archive
+				a.Ask(backfill.Need{Status: backfill.Later(state.Status.News, state.Opened)})
+			}
 		}
 		busy = l.runner.busy()
 	}

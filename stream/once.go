@@ -87,8 +87,11 @@ func (l *loop) sendOnce(input Input) ([]backfill.Event, error) {
 
 // send returns the input as accepted. fresh says that it was sent just now, with the loop's log open.
 func (o *once) send() (sent sending, fresh bool, err error) {
-	if err := o.load(); err != nil || o.record.IDs != nil {
-		return o.recorded(), false, err
+	if err := o.load(); err != nil {
+		return sent, false, err
+	}
+	if o.record.IDs != nil {
+		return o.recorded(), false, nil
 	}
 	// The lease is on the content, so that no input that looks the same is posted while this one is looked for.
 	release, err := o.claims.Lease(o.ctx, claim.Key("once-lease", o.session.id, o.hash), func() { o.unsure = true })
@@ -131,8 +134,11 @@ func (o *once) load() error {
 	if err := decodeRecord(held, &o.record); err != nil {
 		return err
 	}
-	if o.record.Content != o.hash || o.record.IDs != nil && len(o.record.IDs) != len(o.input.events) {
+	switch anchor, _ := o.input.anchor(); {
+	case o.record.Content != o.hash:
 		return errKeyReused
+	case o.record.IDs != nil && (len(o.record.IDs) != len(o.input.events) || o.record.IDs[anchor] == nil):
+		return errDamaged
 	}
 	o.unsure = o.record.IDs == nil
 	return nil
@@ -204,7 +210,7 @@ func (o *once) landed(ctx context.Context, accepted []backfill.Event) {
 func (o *once) recorded() sending {
 	sent := sending{at: time.UnixMicro(o.record.At)}
 	var parser wire.Parser
-	for i, id := range o.record.IDs[:min(len(o.record.IDs), len(o.input.events))] {
+	for i, id := range o.record.IDs {
 		var fields map[string]json.RawMessage
 		if id == nil || json.Unmarshal(o.input.events[i], &fields) != nil {
 			continue

@@ -3,6 +3,7 @@ package stream
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/agentstream/agentstream/backfill"
@@ -39,15 +40,15 @@ func (o *options) answers(c calls.Call) bool {
 	return c.State == calls.Runnable && c.Type == calls.CustomType && o.tools[c.Name] != nil
 }
 
-// start starts a task for each of some calls that needs one.
-func (r *runner) start(waiting []calls.Call) {
-	for _, c := range waiting {
-		key := backfill.KeyOf(c.ID)
-		if r.tasks[key] != nil || !r.opts.answers(c) || r.ctx.Err() != nil {
-			continue
-		}
+// unstarted returns those of some calls that need a task.
+func (r *runner) unstarted(waiting []calls.Call) []calls.Call {
+	return slices.DeleteFunc(waiting, func(c calls.Call) bool { return !r.opts.answers(c) || r.tasks[backfill.KeyOf(c.ID)] != nil })
+}
+
+func (r *runner) start(due []calls.Call) {
+	for _, c := range due {
 		t := newTask(r, publicCall(c))
-		r.tasks[key] = t
+		r.tasks[backfill.KeyOf(c.ID)] = t
 		r.running.Go(func() {
 			t.err = t.do()
 			t.done.Store(true)

@@ -91,6 +91,8 @@ func (m *memoryStore) sweep(now time.Time) {
 // storeVersion is the version of the records in a Store. docs/how-it-works.md has their format.
 const storeVersion = 1
 
+var errDamaged = errors.New("stream: the Store has a damaged record")
+
 func encodeRecord(record any) string {
 	text, _ := json.Marshal(record) // records hold only strings, numbers and valid JSON
 	return string(text)
@@ -103,7 +105,7 @@ func decodeRecord(text string, record any) error {
 		return fmt.Errorf("stream: the Store has a record of version %d, which this release does not know", header.V)
 	}
 	if err != nil || json.Unmarshal([]byte(text), record) != nil {
-		return errors.New("stream: the Store has a damaged record")
+		return errDamaged
 	}
 	return nil
 }

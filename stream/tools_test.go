@@ -184,7 +184,8 @@ func TestToolIsCancelledWhenItsCallIsOver(t *testing.T) {
 				w.after(time.Second, func() { _, _ = w.connect(nil).Send(w.Context(), end(w.fake.Log()[3].ID)) })
 				w.after(2*time.Second, w.fake.Archive)
 				w.send(stream.Message("hi"))
-				for e := range w.session.Events(w.Context(), box.tools("a"), stream.Follow()) {
+				for e, err := range w.session.Events(w.Context(), box.tools("a"), stream.Follow()) {
+					equal(t, nil, err)
 					if e.Type == "session.status_terminated" {
 						box.mu.Lock()
 						equal(t, 1, box.cancelled)
@@ -314,7 +315,8 @@ func TestNothingRunsWhileTheStoreIsDownAndReadingGoesOn(t *testing.T) {
 		p.storeDown.Store(true)
 		w.after(time.Minute, func() { w.emit(updated) })
 		var got []stream.Event
-		for e := range p.Turn(w.Context(), stream.Message("hi"), box.tools("a")) {
+		for e, err := range p.Turn(w.Context(), stream.Message("hi"), box.tools("a")) {
+			equal(t, nil, err)
 			if got = append(got, e); e.Type == "session.updated" {
 				equal(t, 0, len(box.ran()))
 				p.storeDown.Store(false)
@@ -331,11 +333,24 @@ func TestSlowLoopDoesNotStartACallThatIsAlreadyOver(t *testing.T) {
 		for i, event := range []string{thought, custom("a", "allow"), interrupt, idle("end_turn")} {
 			w.after(time.Duration(i+1)*time.Second, func() { w.emit(event) })
 		}
-		for e := range w.session.Events(w.Context(), box.tools("a")) {
+		for e, err := range w.session.Events(w.Context(), box.tools("a")) {
+			equal(t, nil, err)
 			if e.Type == "agent.thinking" {
 				time.Sleep(time.Minute)
 			}
 		}
 		equal(t, 0, len(box.ran()))
 	})
+}
+
+func TestCallOfAnArchivedSessionIsNotRun(t *testing.T) {
+	for how := range streamtest.TerminatedConflict + 1 {
+		inWorld(t, streamtest.Options{Terminated: how}, func(w *world) {
+			var box toolbox
+			w.emit(running, custom("a", "allow"), blocked("a"))
+			w.fake.Archive()
+			equal(t, "session.status_terminated", last(w.all(w.session.Events(w.Context(), box.tools("a")))).Type)
+			equal(t, 0, len(box.ran()))
+		})
+	}
 }

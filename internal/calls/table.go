@@ -163,8 +163,8 @@ func (t *Table) retire(r *record) {
 		r.raw, r.parsed = nil, nil
 	}
 	s := spent{r, recordCost + len(r.raw)}
-	if s.cost > spentLimit/4 { // too large to keep, and it must not push out the others
-		r.raw, r.parsed, s.cost = nil, &Call{State: Over}, recordCost
+	if s.cost > spentLimit/4 { // too large to keep: if an idle lists it again, it is missing
+		r.typ, r.raw, r.parsed, r.made, s.cost = "", nil, nil, 0, recordCost
 	}
 	for t.spent, t.cost = append(t.spent, s), t.cost+s.cost; t.cost > spentLimit; {
 		oldest := t.spent[0]
@@ -214,7 +214,7 @@ func (t *Table) state(r *record) State {
 		return Over
 	case r == nil:
 		return Unknown
-	case r.typ != "" && (t.open[r.key] == nil || t.lapsed(r)):
+	case r.typ != "" && (t.open[r.key] == nil || t.lapsed(r)), r.typ == "" && t.missing[r.key] == nil:
 		return Over
 	}
 	return r.decided()

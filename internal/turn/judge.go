@@ -125,8 +125,8 @@ func (j *judge) needsCaller() bool {
 	switch {
 	case j.caller.Action == 0, j.caller.Busy, j.state.Unread, j.matcher != nil, j.reached < j.target:
 		return false
-	case j.seeker != nil && (!j.seeker.seen || j.turn.flags.has(interrupting)): // the input may be what settles the call
-		return false
+	case j.seeker != nil && (j.turn.flags.has(interrupting) || !j.seeker.stuck(j.state.Listed)):
+		return false // the input may settle the call, or be about to find its turn
 	case j.caller.Action == WhenIdle && (j.state.Live && j.seeker == nil || j.idleAt(news)):
 		return true
 	}

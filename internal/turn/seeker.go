@@ -224,6 +224,12 @@ func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 	return backfill.Origin{}, false
 }
 
+// stuck reports whether the log has the input, and reading more of the list would not show
+// where it was taken up. listed is when the last pass began.
+func (s *seeker) stuck(listed time.Time) bool {
+	return s.seen && (s.whole || !s.needsWhole) && !listed.Before(s.listAt)
+}
+
 // mayHaveJoined reports whether work may have followed the input, whose stamp only a new reading of the list can show.
 func (s *seeker) mayHaveJoined() bool {
 	at := slices.IndexFunc(s.log, func(e backfill.Event) bool { return s.isInput(&e) })
