@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+
+	"github.com/agentstream/agentstream/internal/turn"
 )
 
 // A Result is what a turn came to.
@@ -14,7 +16,7 @@ type Result struct {
 	// Partial is the agent's last message when that is not an answer.
 	Partial string
 	// StopReason is the last idle's, or "terminated", or "requires_action" if the turn waits for
-	// Pending. It is empty if the turn has not stopped, or an interrupt found nothing to stop.
+	// Pending. It is empty if there was no turn: an interrupt found nothing to stop, or a cursor had none after it.
 	StopReason  string
 	StopDetails StopDetails
 	// Interrupted says that an interrupt ended the turn. The API calls that "end_turn" too.
@@ -39,14 +41,16 @@ type Result struct {
 //
 // A turn that ends without an answer gives [ErrStopped], with the Result. Other errors are
 // those of Turn. To follow a turn that has been sent already, pass the zero Input, and
-// [After] or [LastTurns].
+// [After] or [LastTurns]. Messages that are sent to one session at the same time can
+// share a turn, and so its Result.
 func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result, error) {
 	o := applyOptions(opts)
 	if o.follow {
 		return Result{}, notSent(errors.New("stream: Ask is for one turn, and cannot Follow"))
 	}
 	o.untilAction, o.unread, o.previews = true, true, false
-	t := newTally(o.after)
+	from, _ := turn.Open(string(o.after), s.id) // the loop reports a bad one
+	t := &tally{Result: Result{Cursor: o.after}, start: o.after, meter: meter{after: from.Newest()}}
 	l := &loop{session: s, opts: o, yield: func(e Event, _ error) bool {
 		t.add(e)
 		return true
@@ -79,10 +83,6 @@ type tally struct {
 	meter   meter
 	start   Cursor
 	last    Event
-}
-
-func newTally(after Cursor) *tally {
-	return &tally{Result: Result{StopReason: after.StopReason(), Cursor: after}, start: after}
 }
 
 func (t *tally) add(e Event) {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -227,4 +229,67 @@ func TestInputAsJSON(t *testing.T) {
 	if _, err := json.Marshal(stream.Message("")); err == nil || json.Unmarshal([]byte(`[{}]`), new(stream.Input)) == nil {
 		t.Error("a bad input passed")
 	}
+}
+
+func TestAnswerIsTheLastMessageAtAnyLag(t *testing.T) {
+	inWorld(t, streamtest.Options{ListLag: time.Minute, Agent: func(t *streamtest.Turn) {
+		t.Wait(time.Second)
+		t.Session.Drop(streamtest.DropEOF)
+		t.Say("Let me check.")
+		t.Wait(2 * time.Second)
+		t.Say("42")
+	}}, func(w *world) { equal(t, "42", w.ask(stream.Message("hi")).Text) })
+}
+
+func TestAskFromAnyCursorInATurnHasItsAnswer(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.ask(stream.Message("first"))
+		got := w.all(w.session.Turn(w.Context(), stream.Message("second")))
+		for _, e := range got[:len(got)-1] {
+			equal(t, "You said: second", w.ask(stream.Input{}, stream.After(e.Cursor())).Text)
+		}
+		end := last(got).Cursor()
+		equal(t, stream.Result{Cursor: end}, w.ask(stream.Input{}, stream.After(end)))
+	})
+}
+
+func TestRepeatedResultFollowsItsOwnTurn(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: calling("a"), ClockSkew: time.Hour}, func(w *world) {
+		result := stream.CustomToolResult(w.ask(stream.Message("hi")).Pending[0].ID, "42")
+		for range 2 {
+			equal(t, "[{true 42}]", w.ask(result).Text)
+			time.Sleep(5 * time.Minute)
+		}
+	})
+}
+
+func TestConfirmationWithAnotherIDInTheLog(t *testing.T) {
+	agent := func(t *streamtest.Turn) { t.Use(0, streamtest.Tool{Name: "pay", Custom: true, Ask: true}) }
+	inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+		call := w.ask(stream.Message("hi")).Pending[0]
+		w.session = w.connect(through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+			resp, err := next.RoundTrip(r)
+			if err != nil || r.Method != http.MethodPost {
+				return resp, err
+			}
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			return canned(resp.StatusCode, "application/json", strings.Replace(string(body), `"id":"`, `"id":"in the thread's log `, 1)), err
+		}))
+		equal(t, []string{"pay"}, w.answerAll(w.session.Turn(w.Context(), stream.Allow(call.ID))))
+	})
+}
+
+func TestUsageIsNotMeasuredFromALaterTotal(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: func(t *streamtest.Turn) {
+		if t.Message != "nothing" {
+			t.Say("42")
+		}
+	}}, func(w *world) {
+		w.ask(stream.Message("first"))
+		cursor := w.send(stream.Message("second"))[0].Cursor()
+		time.Sleep(time.Second)
+		equal(t, int64(0), w.ask(stream.Message("nothing")).Usage.InputTokens)
+		equal(t, int64(120), w.ask(stream.Input{}, stream.After(cursor)).Usage.InputTokens)
+	})
 }

@@ -89,13 +89,17 @@ func (a *attendant) attend(state backfill.State) error {
 		if err := l.runner.review(&a.table, current); err != nil {
 			return err
 		}
-		// After its last event a loop answers only the calls that have outlived their turn.
-		if due := l.runner.unstarted(waiting); len(due) > 0 && current && (!l.reader.Ended() || a.table.Idle()) {
-			if state.Live || !state.Status.Asked.IsZero() {
-				l.runner.start(due)
-			} else { // the list does not show an archive
-				a.Ask(backfill.Need{Status: backfill.Later(state.Status.News, state.Opened)})
-			}
+		due := l.runner.unstarted(waiting)
+		if l.reader.Ended() && !a.table.Idle() { // it answers only the calls that have outlived its turn
+			due = nil
+		}
+		switch {
+		case !current, len(due) == 0 && !l.runner.heldUp():
+		case state.Live, !state.Status.Asked.IsZero():
+			l.runner.start(due)
+			l.runner.vouch(&a.table)
+		default: // the list does not show an archive
+			a.Ask(backfill.Need{Status: backfill.Later(state.Status.News, state.Opened)})
 		}
 		busy = l.runner.busy()
 	}

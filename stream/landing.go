@@ -1,7 +1,6 @@
 package stream
 
 import (
-	"context"
 	"encoding/json"
 	"slices"
 	"time"
@@ -74,8 +73,12 @@ func (s *landing) rested(since int64) {
 
 // lags reports whether the session has done something that the list does not show yet.
 func (s *landing) lags(status follow.Status) bool {
-	updated := status.UpdatedAt.UnixMicro()
-	return updated > max(s.newest, s.began-backfill.Near)+backfill.Near || !status.Idle && !status.Terminated && s.newest < s.began
+	const slack = 100_000 // µs, between an event's stamp and the update that it causes
+	updated, listed := status.UpdatedAt.UnixMicro(), min(s.top, s.newest+backfill.Near)
+	if updated >= s.began-backfill.Near && updated > listed+slack {
+		return true
+	}
+	return !status.Idle && !status.Terminated && listed < s.began
 }
 
 func (o *once) newLanding(began int64, twins []backfill.Key) *landing {
@@ -149,17 +152,20 @@ func (o *once) absent(reads follow.Reader, s *landing, age time.Duration) (bool,
 	return err == nil && !s.lags(status), err
 }
 
-// listTwins returns the inputs that look like this one and that the list has from just before
-// now. It gives up soon: they matter only if this POST's reply is lost and it did not land.
-func (o *once) listTwins() (twins []backfill.Event) {
-	ctx, cancel := context.WithTimeout(o.ctx, time.Second)
-	defer cancel()
-	s := o.newLanding(time.Now().Add(o.state.Skew).UnixMicro(), nil)
-	page, _ := (&source{session: o.session, turn: true}).List(ctx, follow.Query{Floor: s.earliest(), Types: []string{s.typ}, Backwards: true, Limit: maxTwins})
-	for i := range page.Events {
-		if s.looksLike(&page.Events[i]) {
-			twins = append(twins, page.Events[i])
+// twins returns the keys of the inputs from just before now that a search could take for this one.
+func (o *once) twins() (keys []backfill.Key) {
+	const maxOwn = 16
+	_, kind := o.input.anchor()
+	for _, in := range slices.Backward(o.recentlySent(time.Now().Add(-time.Minute))) { // the list may not show these yet
+		if in.Kind == kind && in.Key != 0 && len(keys) < maxOwn {
+			keys = append(keys, in.Key)
 		}
 	}
-	return twins
+	s := o.newLanding(time.Now().Add(o.state.Skew).UnixMicro(), keys)
+	for _, e := range o.glance(follow.Query{Floor: s.earliest(), Types: []string{s.typ}}) {
+		if s.looksLike(&e) {
+			keys = append(keys, e.Key)
+		}
+	}
+	return keys
 }

@@ -14,13 +14,12 @@ import (
 // A snapshot is a session.usage: the session's running total.
 type snapshot struct {
 	Usage
-	id    string
 	stamp int64
 }
 
 func snapshotOf(e Event) snapshot {
 	usage, _ := e.Usage()
-	return snapshot{usage, e.ID, e.ProcessedAt.UnixMicro()}
+	return snapshot{usage, e.ProcessedAt.UnixMicro()}
 }
 
 // plus adds sign times other's counts to u's.
@@ -35,6 +34,7 @@ func (u Usage) plus(other Usage, sign int64) Usage {
 // A meter gathers what a turn's events say of its usage. Cost and time come only as running
 // totals, so the turn's own share also takes the total from before it: the baseline.
 type meter struct {
+	after       int64 // the stamp up to which an earlier reader has had the events
 	first, last snapshot
 	began       time.Time // when the first event came
 	requests    Usage     // the sum of the turn's own
@@ -46,7 +46,7 @@ func (m *meter) add(e Event) {
 		m.began = time.Now()
 	}
 	switch usage, ok := e.Usage(); {
-	case !ok:
+	case !ok, e.ProcessedAt.UnixMicro() <= m.after && m.after != 0:
 	case !usage.Cumulative:
 		m.requests = m.requests.plus(usage, 1)
 	case !m.first.Cumulative:
@@ -60,7 +60,9 @@ func (m *meter) add(e Event) {
 // precedes reports whether a total is from before the turn's first.
 func (m *meter) precedes(s snapshot) bool {
 	growth := m.first.plus(s.Usage, -1)
-	return (s.id == "" || s.id != m.first.id && s.id != m.last.id) && min(growth.InputTokens, growth.OutputTokens, growth.Cost, int64(growth.ActiveTime)) >= 0
+	least := min(growth.InputTokens, growth.OutputTokens, growth.Cost, int64(growth.ActiveTime))
+	most := max(growth.InputTokens, growth.OutputTokens, growth.Cost, int64(growth.ActiveTime))
+	return least >= 0 && (most > 0 || s.stamp < m.first.stamp) // totals are surer than stamps
 }
 
 // explains reports whether the turn's own requests lead from a total to the turn's first, which

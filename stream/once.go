@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 // Once has [Session.Turn] or [Session.Ask] send at most once for a key, such as a job's id.
 // A repeat on the same session, from any Client that shares the [Config.Store], sends nothing
 // and follows the first one's turn. A key is remembered for 3 days, unless its input was not
-// sent. The same key with another input is an error.
+// sent. The same key with another input is [ErrKeyReused].
 //
 // If a POST's reply is lost, or its sender dies, the log is searched for the input. It is sent
 // again only once it is sure not to be there, which takes 80 seconds from that POST. While
@@ -26,14 +25,9 @@ func Once(key string) Option { return func(o *options) { o.once = &key } }
 const (
 	onceTTL       = 3 * 24 * time.Hour
 	storePatience = 10 * time.Second
-	// maxTwins bounds the inputs that a record rules out.
-	maxTwins = 32
 )
 
-var (
-	errKeyReused = errors.New("stream: the key of Once has been used with another input")
-	errOvertaken = errors.New("stream: another sender has taken the key of Once")
-)
+var errOvertaken = errors.New("stream: another sender has taken the key of Once")
 
 // A onceRecord is what a Store holds for a key, from just before its input is posted.
 type onceRecord struct {
@@ -115,10 +109,7 @@ func (o *once) send() (sent sending, fresh bool, err error) {
 		if !errors.Is(err, errOvertaken) && (!o.unsure || o.ctx.Err() != nil) {
 			return sent, true, err
 		}
-		if o.log != nil { // nobody reads it during a search
-			o.log.Close()
-			o.log = nil
-		}
+		o.closeLog() // nobody reads it during a search
 	}
 }
 
@@ -136,7 +127,7 @@ func (o *once) load() error {
 	}
 	switch anchor, _ := o.input.anchor(); {
 	case o.record.Content != o.hash:
-		return errKeyReused
+		return ErrKeyReused
 	case o.record.IDs != nil && (len(o.record.IDs) != len(o.input.events) || o.record.IDs[anchor] == nil):
 		return errDamaged
 	}
@@ -222,21 +213,4 @@ func (o *once) recorded() sending {
 		sent.accepted = append(sent.accepted, e)
 	}
 	return sent
-}
-
-// twins returns the keys of recent inputs that a search could take for this one.
-func (o *once) twins() (keys []backfill.Key) {
-	_, kind := o.input.anchor()
-	// The list may not show this Client's own yet.
-	for _, in := range slices.Backward(o.recentlySent(time.Now().Add(-time.Minute))) {
-		if in.Kind == kind && in.Key != 0 && len(keys) < maxTwins/2 {
-			keys = append(keys, in.Key)
-		}
-	}
-	for _, e := range o.listTwins() {
-		if !slices.Contains(keys, e.Key) && len(keys) < maxTwins {
-			keys = append(keys, e.Key)
-		}
-	}
-	return keys
 }

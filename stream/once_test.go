@@ -52,8 +52,8 @@ func TestRepeatSendsNothingAndFollowsTheFirstTurn(t *testing.T) {
 			equal(t, "answer 2", w.ask(yes, stream.Once("job")).Text)
 
 			_, err := w.session.Ask(w.Context(), stream.Message("no"), stream.Once("job"))
-			wantError(t, err, stream.ErrNotSent)
-			equal(t, []any{true, 3}, []any{strings.Contains(err.Error(), "another input"), w.server.Stats().Sends})
+			wantError(t, err, stream.ErrNotSent, stream.ErrKeyReused)
+			equal(t, 3, w.server.Stats().Sends)
 		})
 	}
 }

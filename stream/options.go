@@ -17,7 +17,7 @@ type options struct {
 	parallel    int
 	toolTimeout time.Duration
 	untilAction bool
-	unread      bool // no caller sees the events
+	unread      bool // no caller sees the events, so only their order and their end matter
 }
 
 // resumes reports whether the options name a place to start.

@@ -104,6 +104,14 @@ func (l *loop) open(start turn.Start) {
 	l.log = &attendant{Log: l.newLog(start), loop: l, lookout: newLookout(start.Start, l.opts.attends())}
 }
 
+// closeLog closes the log, if there is one, so that the next is opened afresh.
+func (l *loop) closeLog() {
+	if l.log != nil {
+		l.log.Close()
+		l.log = nil
+	}
+}
+
 func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
@@ -163,5 +171,5 @@ func report(yield func(Event, error) bool, err error) {
 
 func (s *Session) newReader(from turn.Position, o options) *turn.Reader {
 	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) { s.client.sent.settle(s.id, key, kind, stamp) }
-	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, Taken: taken})
+	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, InOrder: o.unread, Taken: taken})
 }

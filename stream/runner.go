@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/calls"
@@ -77,6 +78,29 @@ func (r *runner) review(table *calls.Table, current bool) error {
 		} // otherwise it stays until the log shows its result, so that it is not started again
 	}
 	return nil
+}
+
+// heldUp reports whether a task waits for vouch.
+func (r *runner) heldUp() bool {
+	for _, t := range r.tasks {
+		if t.waits.Load() {
+			return true
+		}
+	}
+	return false
+}
+
+// vouch lets the tasks go ahead whose calls a current table shows waiting.
+func (r *runner) vouch(table *calls.Table) {
+	for key, t := range r.tasks {
+		if t.waits.Load() && table.State(key) == calls.Runnable {
+			t.vouched.Store(time.Now().UnixNano())
+			select {
+			case t.vouch <- struct{}{}:
+			default:
+			}
+		}
+	}
 }
 
 // busy reports whether a task is at work on a call that still waits.

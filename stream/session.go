@@ -57,6 +57,9 @@ func (l *loop) events(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if l.opts.unread {
+		from.Rewind() // the turn's answer may be just before the cursor
+	}
 	return l.run(ctx, func() (err error) {
 		if l.opts.after == "" && l.opts.lastTurns != nil {
 			if from, err = l.session.turnsBack(l.ctx, *l.opts.lastTurns); err != nil {

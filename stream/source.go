@@ -56,7 +56,9 @@ func (s *source) Status(ctx context.Context) (follow.Status, error) {
 	return get(ctx, s, s.session.url("", nil), func(r reply, asked time.Time) (follow.Status, error) {
 		name, archived := scan.Value(r.body).Get("status").String(), scan.Value(r.body).Get("archived_at").Bytes()
 		status := follow.Status{Asked: asked, Terminated: name == "terminated" || len(archived) > 0}
-		status.UpdatedAt, _ = time.Parse(time.RFC3339, scan.Value(r.body).Get("updated_at").String())
+		if updated := scan.Value(r.body).Get("updated_at").String(); updated != scan.Value(r.body).Get("created_at").String() {
+			status.UpdatedAt, _ = time.Parse(time.RFC3339, updated)
+		}
 		if len(archived) > 0 && status.ArchivedAt.UnmarshalText(archived) != nil {
 			return status, fmt.Errorf("%w: archived_at is not an RFC 3339 time", wire.ErrMalformed)
 		}

@@ -26,7 +26,7 @@ type Store interface {
 }
 
 // NewMemoryStore returns a Store for one process. It holds up to 256 MiB, which is about
-// 500,000 keys of [Once]. When it is full it fails, rather than forget one.
+// 500,000 keys of [Once] or 1,500,000 calls in 3 days. When it is full it fails, rather than forget one.
 func NewMemoryStore() Store { return &memoryStore{limit: 256 << 20} }
 
 var errStoreFull = errors.New("the memory store is full")

@@ -23,8 +23,10 @@ const (
 
 	// startedTTL is how long a call may wait for the result of a tool that has been started.
 	startedTTL = 30 * 24 * time.Hour
-	// answeredTTL is long enough for every loop's log to show the result.
-	answeredTTL = time.Hour
+	// answeredTTL is for loops whose log does not show the result: they are cut off, or it is only in a subagent's.
+	answeredTTL = 3 * 24 * time.Hour
+	// vouchTTL is how long the loop's word holds that a call still waits.
+	vouchTTL = time.Second
 	// maxKept is the size of the largest result that is left in the store for the next loop to send.
 	maxKept = 1 << 20
 )
@@ -51,12 +53,17 @@ type task struct {
 	cancel context.CancelCauseFunc
 	claims claim.Claims
 
+	vouched atomic.Int64  // when the loop last saw the call waiting in a current table, in Unix nanoseconds
+	vouch   chan struct{} // has a value if it has done so since this was last read
+	waits   atomic.Bool   // for the loop to do so
+
 	done atomic.Bool
 	err  error // set before done
 }
 
 func newTask(r *runner, call ToolCall) *task {
-	t := &task{runner: r, call: call, claims: r.session.claims(r.ctx, 0)}
+	t := &task{runner: r, call: call, claims: r.session.claims(r.ctx, 0), vouch: make(chan struct{}, 1)}
+	t.vouched.Store(time.Now().UnixNano())
 	t.ctx, t.cancel = context.WithCancelCause(r.ctx)
 	return t
 }
@@ -65,6 +72,20 @@ func newTask(r *runner, call ToolCall) *task {
 func (t *task) over() bool {
 	cause := context.Cause(t.ctx)
 	return errors.Is(cause, errAnswered) || errors.Is(cause, errCallOver)
+}
+
+// awaitVouch waits, if the task has been held up, until the loop says that the call is still to be run.
+func (t *task) awaitVouch() error {
+	defer t.waits.Store(false)
+	for t.ctx.Err() == nil && time.Since(time.Unix(0, t.vouched.Load())) > vouchTTL {
+		t.waits.Store(true)
+		t.bell.ring()
+		select {
+		case <-t.vouch:
+		case <-t.ctx.Done():
+		}
+	}
+	return t.ctx.Err()
 }
 
 func (t *task) do() error {
@@ -101,12 +122,18 @@ func (t *task) runOnce(key string) (held string, record callRecord, err error) {
 	case <-t.ctx.Done():
 		return "", record, t.ctx.Err()
 	}
+	if err := t.awaitVouch(); err != nil {
+		return "", record, err
+	}
 	mine := encodeRecord(callRecord{V: storeVersion, Owner: claim.Token()})
-	if held, err = t.claims.Swap(t.ctx, key, "", mine, startedTTL); cmp.Or(err, t.ctx.Err()) != nil {
+	if held, err = t.claims.Swap(t.ctx, key, "", mine, startedTTL); err == nil {
+		err = t.awaitVouch() // the store may have been down
+	}
+	if err != nil {
 		ctx, cancel := claim.Tidy(t.ctx)
 		defer cancel()
 		_, _ = t.claims.Swap(ctx, key, mine, "", 0) // the tool has not been started, so another may
-		return "", record, cmp.Or(err, t.ctx.Err())
+		return "", record, err
 	}
 	switch err = decodeRecord(held, &record); {
 	case held == mine:

@@ -14,7 +14,7 @@ import (
 // context has the values of the loop's, and ends at the tool's timeout, when the call is
 // over, or when the loop ends.
 //
-// A string is sent as text, an [Attachment] or a slice of them as it is, nil as no content,
+// A string or a []byte is sent as text, an [Attachment] or a slice of them as it is, nil as no content,
 // and any other value as JSON. An error's text goes to the agent as an error result. So
 // does the fact of a panic, whose value and stack go only to the log.
 type ToolFunc func(context.Context, ToolCall) (any, error)
@@ -29,7 +29,9 @@ type ToolFunc func(context.Context, ToolCall) (any, error)
 //
 // A loop does not reach its end while one of its tools still has a call to answer. One that
 // is left, or fails, cancels its tools, and waits up to 5 seconds for them to return and 5
-// more to send their results.
+// more to send their results. While a loop's body runs, the loop learns nothing, so it starts
+// and cancels no tool. If the API refuses a message because calls for these tools wait, their
+// turn is finished first.
 func Tools(tools map[string]ToolFunc) Option {
 	return func(o *options) {
 		if o.tools == nil {
@@ -82,6 +84,8 @@ func resultOf(callID string, value any, err error) Input {
 		return CustomToolResult(callID, "")
 	case string:
 		return CustomToolResult(callID, value)
+	case []byte:
+		return CustomToolResult(callID, string(value))
 	case Attachment:
 		return CustomToolResult(callID, "", value)
 	case []Attachment:

@@ -354,3 +354,52 @@ func TestCallOfAnArchivedSessionIsNotRun(t *testing.T) {
 		})
 	}
 }
+
+func TestToolThatWasHeldUpStartsOnlyIfItsCallStillWaits(t *testing.T) {
+	var readsDown atomic.Bool
+	opts := streamtest.Options{Agent: calling("a", "a", "a"), Fault: func(op streamtest.Op) (fault streamtest.Fault) {
+		if op != streamtest.OpSend && readsDown.Load() {
+			fault.Status = 503
+		}
+		return fault
+	}}
+	t.Run("by the others, in a slow loop", func(t *testing.T) {
+		inWorld(t, opts, func(w *world) {
+			box := toolbox{takes: 10 * time.Second}
+			w.after(5*time.Second, func() { w.send(stream.Interrupt()) })
+			for e, err := range w.session.Turn(w.Context(), stream.Message("hi"), box.tools("a"), stream.ToolLimits(1, 0)) {
+				if equal(t, nil, err); e.Type == "session.status_idle" {
+					time.Sleep(time.Minute)
+				}
+			}
+			equal(t, []string{"a"}, box.ran())
+		})
+	})
+	t.Run("by the store, in a gap", func(t *testing.T) {
+		inWorld(t, opts, func(w *world) {
+			p, box := w.process(stream.NewMemoryStore(), nil), new(toolbox)
+			p.storeDown.Store(true)
+			w.after(time.Second, func() { readsDown.Store(true); w.fake.Drop(streamtest.DropEOF) })
+			w.after(20*time.Second, func() { w.send(stream.Interrupt()); p.storeDown.Store(false) })
+			w.after(2*time.Minute, func() { readsDown.Store(false) })
+			result, err := p.Ask(w.Context(), stream.Message("hi"), box.tools("a"))
+			equal(t, []any{true, 0, error(nil)}, []any{result.Interrupted, len(box.ran()), err})
+		})
+	})
+}
+
+func TestMessageGetsPastCallsThatItsToolsCanAnswer(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: func(t *streamtest.Turn) {
+		if t.Message == "first" {
+			calling("a", "b")(t)
+		}
+		t.Say("re: " + t.Message)
+	}}, func(w *world) {
+		var box toolbox
+		w.ask(stream.Message("first"))
+		_, err := w.session.Ask(w.Context(), stream.Message("second"), box.tools("a"))
+		wantError(t, err, stream.ErrNotSent)
+		equal(t, "re: second", w.ask(stream.Message("second"), box.tools("a", "b"), stream.Once("job")).Text)
+		equal(t, []any{[]string{"a", "b"}, 2}, []any{box.ran(), w.count("user.message")})
+	})
+}

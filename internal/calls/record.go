@@ -33,12 +33,16 @@ func latest(places ...place) (last place) {
 type mention struct {
 	at place
 	by backfill.Key
+	// own says that by is the reader's own input. The log's copy of that can have another id.
+	own bool
 }
 
 // keepFirst keeps the earlier of two mentions.
 func (m *mention) keepFirst(other mention) bool {
 	first := other.at != 0 && (m.at == 0 || other.at < m.at)
-	if first {
+	if first && m.own {
+		m.at = other.at
+	} else if first {
 		*m = other
 	}
 	return first
@@ -90,7 +94,7 @@ func (r *record) decided() State {
 
 // releasedBy returns the event that first allows a custom call to be run, given that one does.
 func (r *record) releasedBy() mention {
-	own, by := mention{r.made, r.key}, r.listed
+	own, by := mention{at: r.made, by: r.key}, r.listed
 	switch r.call().State {
 	case Runnable:
 		return own
@@ -109,7 +113,7 @@ func (r *record) adopt(found *record) {
 		r.id, r.typ, r.raw, r.parsed, r.made = found.id, found.typ, found.raw, found.parsed, found.made
 	}
 	// The search may have seen the same confirmation or idle as the log, at a place of its own.
-	if found.confirmed.by != r.confirmed.by && r.confirmed.keepFirst(found.confirmed) {
+	if found.confirmed.by != r.confirmed.by && !r.confirmed.own && r.confirmed.keepFirst(found.confirmed) {
 		r.denied = found.denied
 	}
 	if found.listed.by != r.listed.by && r.listed.keepFirst(found.listed) {

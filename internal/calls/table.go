@@ -72,6 +72,15 @@ func (t *Table) Sent(e *backfill.Event) {
 	}
 }
 
+// Own is Sent, for an input that the log's reader yields as it was accepted.
+func (t *Table) Own(e *backfill.Event) {
+	if t.Sent(e); e.Answers != 0 {
+		if r := t.records[e.Answers]; r != nil && r.confirmed.by == e.Key {
+			r.confirmed.own = true
+		}
+	}
+}
+
 func (t *Table) see(e *backfill.Event, at place) {
 	t.name(e, at)
 	t.stops.see(e, at)
@@ -92,7 +101,7 @@ func (t *Table) name(e *backfill.Event, at place) {
 		t.file(r)
 	case e.Type == "user.tool_confirmation":
 		r := t.record(e.Answers)
-		if r.confirmed.keepFirst(mention{at, e.Key}) {
+		if r.confirmed.keepFirst(mention{at: at, by: e.Key}) {
 			r.denied = field(e, "result") != "allow"
 		}
 		t.file(r)
@@ -111,7 +120,7 @@ func (t *Table) list(idle *backfill.Event, at place) {
 	var previous *record
 	for id := range stopReason(idle).Get("event_ids").Elements() {
 		r := t.record(backfill.KeyOf(id.Bytes()))
-		if r.listed.keepFirst(mention{at, idle.Key}) {
+		if r.listed.keepFirst(mention{at: at, by: idle.Key}) {
 			if r.next = 0; previous != nil {
 				previous.next = r.key
 			}

@@ -29,6 +29,7 @@ var (
 	client    *stream.Client
 	session   *stream.Session
 	cursor    stream.Cursor
+	tools     stream.Option
 	sessionID string
 )
 

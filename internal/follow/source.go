@@ -74,7 +74,7 @@ type Page struct {
 type Status struct {
 	Idle, Terminated bool
 	ArchivedAt       time.Time
-	UpdatedAt        time.Time // zero if the server gives none
+	UpdatedAt        time.Time // zero if the server shows no change since the creation
 	Asked            time.Time
 }
 

@@ -87,6 +87,13 @@ func checksum(seed uint32, payload []byte) uint32 {
 // Newest returns the newest stamp that was yielded before p.
 func (p *Position) Newest() int64 { return p.mark.Newest }
 
+// Rewind makes a position in a turn that is at work yield its window again.
+func (p *Position) Rewind() {
+	if p.phase == phaseRunning || p.phase == phasePaused {
+		p.mark.Sum, p.mark.Count = 0, 0
+	}
+}
+
 // StopReason returns the stop reason of the turn that had ended at a cursor, if any.
 func StopReason(cursor string) string {
 	b, err := decode(cursor)

@@ -15,6 +15,8 @@ import (
 // Options say what kind of loop a [Reader] serves.
 type Options struct {
 	Follow, Previews bool
+	// InOrder keeps events from flowing on ahead of a gap, however long that takes to close.
+	InOrder bool
 	// Taken is told of each input that the log shows taken up, with its stamp or its turn's.
 	Taken func(key backfill.Key, kind backfill.Kind, stamp int64)
 }
@@ -84,8 +86,8 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time, live bool) {
 	anchor := &accepted[Anchor(len(accepted), func(i int) backfill.Kind { return accepted[i].Kind })]
 	r.accepted, r.began = accepted, at
 	r.turn.flags, r.turn.first, r.turn.start = inTurn|awaiting, anchor.Identity(), at.UnixMicro()
-	if isCustomResult(anchor) {
-		r.turn.first = anchor.Answers
+	if anchor.Answers != 0 {
+		r.turn.first = answerKey(anchor)
 	} else if anchor.ID == "" {
 		r.turn.flags |= anonymous
 	}

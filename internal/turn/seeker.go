@@ -13,7 +13,7 @@ import (
 // Invariant: log is in order, but for the bodies that trim has dropped, and for the
 // stamps of inputs that only a later pass showed.
 type seeker struct {
-	key    backfill.Key // the input's identity, or a custom result's call
+	key    backfill.Key // the input's identity, or an answer's answerKey
 	log    []backfill.Event
 	echoes []backfill.Event // carried, and waiting for what the list has from before them
 	cost   int
@@ -125,14 +125,12 @@ func (s *seeker) placeEchoes(next *backfill.Event) {
 }
 
 func (s *seeker) isInput(e *backfill.Event) bool {
-	return e.Kind.Input() && (e.Identity() == s.key || e.Answers == s.key && isCustomResult(e))
+	return e.Kind.Input() && (e.Identity() == s.key || e.Answers != 0 && answerKey(e) == s.key)
 }
 
-// isCustomResult reports whether an input is known by its call. Such a one is retried, and
-// can land twice; the turn goes on from the first.
-func isCustomResult(e *backfill.Event) bool {
-	return e.Type == "user.custom_tool_result" && e.Answers != 0
-}
+// answerKey is the same for all answers of one type to one call. An answer can land twice, and a
+// subagent's can have another id in the log than in the reply. The turn goes on from the first.
+func answerKey(e *backfill.Event) backfill.Key { return e.Answers ^ backfill.KeyOf(e.Type) }
 
 // watch keeps the phase, and looks for signs of a turn that may be the input's.
 func (s *seeker) watch(e *backfill.Event, now time.Time) {

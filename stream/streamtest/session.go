@@ -6,8 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"time"
-
-	"github.com/agentstream/agentstream/backfill"
 )
 
 // A Session is one session of a [Server]. A test can let the agent write its
@@ -256,7 +254,9 @@ func (s *Session) describe(asOf time.Time) []byte {
 	}
 	for _, change := range s.statuses {
 		if !change.at.After(asOf) {
-			fields["status"], fields["updated_at"] = change.status, s.serverTime(backfill.Later(change.at, s.created))
+			if fields["status"] = change.status; !change.at.IsZero() {
+				fields["updated_at"] = s.serverTime(change.at).Add(time.Microsecond)
+			}
 		}
 	}
 	if s.async {
