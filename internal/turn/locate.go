@@ -13,7 +13,7 @@ import (
 // never. So a prompt is taken up by the turn in which it is stamped, or else by the
 // first turn after its arrival that has no other prompt.
 func (s *seeker) locatePrompt(quiet, listed bool) (origin backfill.Origin, found bool) {
-	o := outlineOf(s.log, s.paused)
+	o := outlineOf(s.log, s.pauses())
 	n := slices.IndexFunc(o.prompts, func(p prompt) bool { return p.key == s.key })
 	for i, p := range o.prompts {
 		if p.stamped >= 0 && i != n {

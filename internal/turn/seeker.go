@@ -28,10 +28,26 @@ type seeker struct {
 	seen       bool      // it has a copy of the input
 	listedAt   time.Time // when the list first gave one
 	tail       session
-	paused     []backfill.Key // the idles of log that closed no turn
+	paused     []pause
 	// listAt is when to ask the list for a stamp of the input that the stream may not have carried.
 	listAt  time.Time
 	opening bool // the session has begun to run, and has done no work yet
+}
+
+// A pause is an idle of the log that closed no turn.
+type pause struct {
+	idle   backfill.Key
+	thread backfill.Key // if not 0, all that kept the turn open. It may turn out to be the session's own
+}
+
+// pauses returns the idles that closed no turn, by all that is known now.
+func (s *seeker) pauses() (idles []backfill.Key) {
+	for _, p := range s.paused {
+		if p.thread == 0 || p.thread != s.tail.work.primary {
+			idles = append(idles, p.idle)
+		}
+	}
+	return idles
 }
 
 // An activity is what the first sign from a session says of it.
@@ -157,7 +173,7 @@ func (s *seeker) watch(e *backfill.Event, now time.Time) {
 		s.tail.phase = phaseRunning
 	}
 	if s.tail.see(e); s.tail.phase == phasePaused && e.Kind == backfill.Idle {
-		s.paused = append(s.paused[max(0, len(s.paused)-maxJobs):], e.Key)
+		s.paused = append(s.paused[max(0, len(s.paused)-maxJobs):], pause{e.Key, s.tail.work.onlyJob()})
 	}
 }
 

@@ -69,7 +69,7 @@ func (s *session) see(e *backfill.Event) {
 	case backfill.Running:
 		if s.phase.resting() || s.phase == phaseTaken {
 			s.opening = true
-			s.work.begin(0)
+			s.work.begin()
 		}
 		s.phase = phaseRunning
 	case backfill.Rescheduled:

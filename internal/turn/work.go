@@ -44,9 +44,7 @@ func (w *work) see(e *backfill.Event) {
 	case backfill.Running:
 		w.ranAt = e.Stamp
 		if w.stoppedAt, w.interrupted = 0, false; w.leading {
-			w.begin(0)
-		} else if e.Via == backfill.Listed { // early work may have hidden that the session was at rest
-			w.begin(e.Stamp - lateStamp)
+			w.begin()
 		}
 	case backfill.Idle:
 		w.interrupted = false
@@ -78,11 +76,11 @@ func (w *work) notSubagent(thread backfill.Key) {
 	}
 }
 
-// begin takes the start of a turn. A thread that began before it, from a stamp on, is stamped early.
-func (w *work) begin(from int64) {
+// begin takes the start of a turn. A thread that began just before is stamped early.
+func (w *work) begin() {
 	w.leading = false
 	for thread, j := range w.jobs {
-		if !j.run && j.stopped == 0 && j.first >= from {
+		if !j.run && j.stopped == 0 {
 			w.notSubagent(thread)
 		}
 	}
@@ -133,6 +131,18 @@ func (w *work) open() (runs, subagents bool) {
 		}
 	}
 	return runs, subagents
+}
+
+// onlyJob returns the job that is open, if there is just one, or else 0.
+func (w *work) onlyJob() (only backfill.Key) {
+	for key, j := range w.jobs {
+		if j.stopped == 0 && only != 0 {
+			return 0
+		} else if j.stopped == 0 {
+			only = key
+		}
+	}
+	return only
 }
 
 // stopAll ends the turn. The jobs that are still open are not the next one's.
