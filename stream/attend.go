@@ -36,7 +36,7 @@ type attendant struct {
 // Next implements [follow.Log].
 func (a *attendant) Next(ctx context.Context, until time.Time) ([]backfill.Event, backfill.State, error) {
 	for l := a.loop; a.err == nil; until = (time.Time{}) {
-		events, state, err := a.Log.Next(l.bell.ctx, backfill.Sooner(until, a.lookout.tend(a)))
+		events, state, err := a.Log.Next(l.bell.ctx, backfill.Sooner(until, a.lookout.tend(l)))
 		if errors.Is(err, context.Canceled) && l.bell.ctx.Err() != nil {
 			err = nil
 		}
@@ -74,13 +74,14 @@ func (a *attendant) Close() {
 }
 
 func (a *attendant) holding() bool {
-	return a.err == nil && !a.loop.opts.unread && a.cost <= backfill.HoldLimit && a.lookout.awaited()
+	mayHold := a.err == nil && !a.loop.opts.unread && a.cost <= backfill.HoldLimit
+	return mayHold && a.lookout.awaited()
 }
 
 // attend acts on the table as it now stands.
 func (a *attendant) attend(state backfill.State) error {
 	l := a.loop
-	if err := a.lookout.collect(a); err != nil || !l.opts.attends() || l.reader == nil {
+	if err := a.lookout.collect(&a.table); err != nil || !l.opts.attends() || l.reader == nil {
 		return err
 	}
 	busy := false

@@ -3,53 +3,20 @@ package stream
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/calls"
-	"github.com/agentstream/agentstream/internal/follow"
 )
-
-// lookBack reads the list from its newest event back, until it has every call that waits.
-func lookBack(ctx context.Context, reads follow.Reader) (*calls.Search, error) {
-	search, hasRuns := new(calls.Search), false
-	for page, err := range reads.Pages(ctx, follow.Query{Backwards: true}) {
-		if err != nil {
-			return nil, err
-		}
-		if search.Add(page.Events); page.Next != "" && search.Done() && !hasRuns {
-			if hasRuns, err = true, listRuns(ctx, reads, search); err != nil {
-				return nil, err
-			}
-		}
-		if search.Done() {
-			break
-		}
-	}
-	return search, nil
-}
-
-// listRuns tells a search which workflow runs are open. No endpoint lists them, and one can be a day old.
-func listRuns(ctx context.Context, reads follow.Reader, search *calls.Search) error {
-	for page, err := range reads.Pages(ctx, follow.Query{Types: calls.RunTypes, Backwards: true}) {
-		if statusOf(err) == http.StatusBadRequest { // a server that does not know these types has no runs
-			return nil
-		}
-		if err != nil || !search.AddRuns(page.Events) {
-			return err
-		}
-	}
-	return nil
-}
 
 // A lookout finds the calls from before a log, by looking back in a goroutine of its own.
 // It looks when the log names a call that it lacks; and, in a loop that attends to calls,
 // until one look is sure to have reached the log's start, however the list lags.
 type lookout struct {
-	start  backfill.Start
-	opened time.Time // when the log did
-	survey bool      // no look has yet been sure to reach the log's start
+	start   backfill.Start
+	opened  time.Time // when the log did
+	attends bool      // see options.attends
+	survey  bool      // no look has yet been sure to reach the log's start
 
 	missingSince time.Time // zero unless the table lacks a call
 	looked       time.Time // when the last finished look began
@@ -64,7 +31,7 @@ type look struct {
 }
 
 func newLookout(start backfill.Start, attends bool) lookout {
-	o := lookout{start: start, opened: time.Now()}
+	o := lookout{start: start, opened: time.Now(), attends: attends}
 	o.survey = attends && !o.whole()
 	return o
 }
@@ -98,11 +65,10 @@ func (o *lookout) due(scarce bool) time.Time {
 }
 
 // tend starts a look if one is due, and otherwise returns when one is.
-func (o *lookout) tend(a *attendant) time.Time {
+func (o *lookout) tend(l *loop) time.Time {
 	if !o.survey && o.missingSince.IsZero() {
 		return time.Time{}
 	}
-	l := a.loop
 	if due := o.due(l.session.client.pacer.Scarce()); due.IsZero() || time.Now().Before(due) {
 		return due
 	}
@@ -119,44 +85,44 @@ func (o *lookout) tend(a *attendant) time.Time {
 }
 
 // collect adds to the table what a look has found, and notes whether it still lacks a call.
-func (o *lookout) collect(a *attendant) error {
-	attends := a.loop.opts.attends()
+func (o *lookout) collect(table *calls.Table) (err error) {
 	select {
 	case done := <-o.result:
 		o.cancel()
-		if o.result, o.looked = nil, done.began; done.err != nil {
-			if attends && !errors.Is(done.err, ErrDeleted) { // the log has its own way to end on that
-				return done.err
-			}
-			o.survey = false
-		} else {
-			a.table.Adopt(&done.found.Table)
-			o.survey = o.survey && !o.reachedStart(done)
-		}
-		patience := backfill.Lag
-		if attends {
-			patience = backfill.LongLag
-		}
-		if done.err != nil || !o.looked.Before(backfill.Later(o.missingSince, o.opened.Add(patience))) && !o.missingSince.IsZero() {
-			a.table.GiveUp()
-		}
+		o.result, o.looked = nil, done.began
+		err = o.take(done, table)
 	default:
 	}
-	if o.whole() || !a.table.Missing() {
+	if o.whole() || !table.Missing() {
 		o.missingSince = time.Time{}
 	} else if o.missingSince.IsZero() {
 		o.missingSince = time.Now()
 	}
-	return nil
+	return err
 }
 
-func (o *lookout) reachedStart(done look) bool {
-	if waited := done.began.Sub(o.opened); o.start.Floor == 0 {
-		return waited >= backfill.Lag
-	} else if waited >= backfill.LongLag {
-		return true
+func (o *lookout) take(done look, table *calls.Table) error {
+	if done.err != nil {
+		o.survey = false
+		if table.GiveUp(); o.attends && !errors.Is(done.err, ErrDeleted) { // the log has its own way to end on that
+			return done.err
+		}
+		return nil
 	}
-	return done.found.Newest >= o.start.Floor
+	table.Adopt(&done.found.Table)
+	waited, patience := done.began.Sub(o.opened), backfill.Lag
+	if o.start.Floor == 0 {
+		o.survey = o.survey && waited < backfill.Lag
+	} else {
+		o.survey = o.survey && waited < backfill.LongLag && done.found.Newest < o.start.Floor
+	}
+	if o.attends {
+		patience = backfill.LongLag
+	}
+	if !o.missingSince.IsZero() && !o.awaited() && waited >= patience {
+		table.GiveUp()
+	}
+	return nil
 }
 
 func (o *lookout) stop() {

@@ -76,7 +76,7 @@ func (l *loop) sendOnce(input Input) ([]backfill.Event, error) {
 	if l.reader = l.session.readerOf(sent, l.opts); !fresh {
 		l.open(l.reader.Begin(time.Now()))
 	}
-	return l.begin(input, sent, nil), nil
+	return l.begin(sent, nil), nil
 }
 
 // send returns the input as accepted. fresh says that it was sent just now, with the loop's log open.

@@ -30,7 +30,7 @@ type loop struct {
 	runner *runner        // nil without Tools
 	bell   bell
 
-	prompted bool // it has sent a prompt
+	prompted bool // its input is a prompt
 	left     bool
 	action   bool // it ended because the session waits for the caller
 }

@@ -203,9 +203,8 @@ func (t *task) deliver(result Input) error {
 		switch api, _ := errors.AsType[*APIError](err); {
 		case err == nil, t.over(), ctx.Err() != nil, errors.Is(err, ErrClosed):
 			return err
-		case errors.Is(err, ErrTerminated): // the log will come to that too
-			t.cancel(errCallOver)
-			return err
+		case errors.Is(err, ErrTerminated): // no result is wanted, and the log will come to that too
+			return nil
 		case errors.Is(err, ErrTooLarge), api != nil && (api.Status == http.StatusBadRequest || api.Status == http.StatusRequestEntityTooLarge):
 			if refused.IsZero() {
 				result, refused = CustomToolError(t.call.ID, "The tool ran, but its result could not be delivered: it is too large, or not valid."), time.Now()

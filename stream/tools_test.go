@@ -403,3 +403,12 @@ func TestMessageGetsPastCallsThatItsToolsCanAnswer(t *testing.T) {
 		equal(t, []any{[]string{"a", "b"}, 2}, []any{box.ran(), w.count("user.message")})
 	})
 }
+
+func TestResultForASessionThatWasArchivedUnseenIsSentOnce(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: calling("a")}, func(w *world) {
+		w.after(time.Second, func() { w.fake.Drop(streamtest.DropSilence); w.fake.Archive() })
+		_, err := w.session.Ask(w.Context(), stream.Message("hi"), (&toolbox{takes: 2 * time.Second}).tools("a"))
+		wantError(t, err, stream.ErrStopped, stream.ErrTerminated)
+		equal(t, 2, w.server.Stats().Sends)
+	})
+}
