@@ -137,3 +137,10 @@ test("send posts once and reports the outcome", async () => {
   await assert.rejects(sendTo(refusal(401, { type: "error", code: "refused" })), { code: "refused", status: 401 });
   await assert.rejects(sendTo(offline), { code: "send_unknown" });
 });
+
+test("a call that was confirmed is then run, once", async (t) => {
+  const confirm = { type: "action", kind: "confirm", id: "call", cursor: "c1" };
+  const allowed = [{ type: "status", kind: "answered", id: "yes" }, { type: "action", kind: "custom_tool", id: "call", cursor: "c2" }];
+  const got = await run(t, [reply([confirm], "break"), reply(allowed, "break"), reply([...allowed, done])]);
+  assert.deepEqual(got.lines, ["action call", "status yes", "action call", "done"]);
+});
