@@ -113,6 +113,8 @@ func (v *verdict) mayLose(i int) bool {
 		return v.silenced.Load() || v.Proxy != "" // only time says that there was nothing to interrupt
 	case !v.isTurn():
 		return false
+	case v.mayMissInterrupt() && i > v.index(v.stored[len(v.stored)-1]):
+		return true
 	}
 	for j, earlier := range v.log[:v.from] { // an earlier turn's start looks like a later one's
 		if earlier.Type == "session.status_running" && v.beforeMisstampedStart(j) && v.opts.StampAfterTurn {

@@ -197,10 +197,11 @@ func (s *seeker) trim() {
 }
 
 // locate returns the turn's origin, if the log shows it. quiet says that nothing
-// more is on its way, and listed is when the last pass began.
-func (s *seeker) locate(f flags, quiet bool, listed time.Time) (backfill.Origin, bool) {
-	if f.has(interrupting) && s.unbroken {
-		return originAt(s.log, 0) // an interrupt's turn is whichever one is running
+// more is on its way, listed is when the last pass began, and sent when the input left.
+func (s *seeker) locate(f flags, quiet bool, listed, sent time.Time) (backfill.Origin, bool) {
+	// A server that carries no copy of an interrupt gets until the list has been asked.
+	if f.has(interrupting) && s.unbroken && (s.seen || quiet || listed.After(sent)) {
+		return originAt(s.log, s.interruptedTurn())
 	}
 	if !s.seen {
 		return backfill.Origin{}, false
@@ -221,6 +222,19 @@ func (s *seeker) locate(f flags, quiet bool, listed time.Time) (backfill.Origin,
 		return backfill.Origin{}, false
 	}
 	return originAt(log, at) // any other input takes effect when it arrives
+}
+
+// interruptedTurn returns the index from which the log shows the last turn to begin before the input.
+func (s *seeker) interruptedTurn() (at int) {
+	ended, pauses := false, s.pauses()
+	for i := range max(slices.IndexFunc(s.log, func(e backfill.Event) bool { return s.isInput(&e) }), 0) {
+		if e := &s.log[i]; e.Kind == backfill.Running && ended {
+			at, ended = i, false
+		} else if e.Kind == backfill.Idle && !slices.Contains(pauses, e.Key) {
+			ended = true
+		}
+	}
+	return at
 }
 
 // originAt returns the first stamped event from log[at] on, as an origin.

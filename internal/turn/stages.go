@@ -19,11 +19,11 @@ func (r *Reader) seek(events []backfill.Event, state backfill.State, now time.Ti
 	if !state.Status.Busy.IsZero() {
 		s.hear(busy)
 	}
-	if state.Partial && !s.unbroken {
+	if state.Partial && (!s.unbroken || !s.listedAt.IsZero()) { // the rest of the pass may come before what it has given
 		return nil
 	}
 	quiet := over || !state.Behind && !state.Covered.Before(r.lastNews(state).Add(nextTurn))
-	origin, found := s.locate(r.turn.flags, quiet, state.Listed)
+	origin, found := s.locate(r.turn.flags, quiet, state.Listed, r.began)
 	if found && !quiet && origin.Stamp > now.Add(state.Skew).UnixMicro()+backfill.Near {
 		found = s.log[len(s.log)-1].Key != origin.Key // its stamp may be ahead, which the next event will show
 	}
