@@ -45,7 +45,8 @@ func Program(snippet string) string {
 	body = surroundings + body
 	var imports strings.Builder
 	for _, p := range packages {
-		if regexp.MustCompile(`\b` + path.Base(strings.TrimSuffix(p, "/v9")) + `\.[A-Z]`).MatchString(body) {
+		name := path.Base(strings.Replace(p, "go-redis/v9", "redis", 1))
+		if regexp.MustCompile(`\b` + name + `\.[A-Z]`).MatchString(body) {
 			fmt.Fprintf(&imports, "import %q\n", p)
 		}
 	}
