@@ -44,6 +44,7 @@ func (a *attendant) Next(ctx context.Context, until time.Time) ([]backfill.Event
 			return nil, state, cmp.Or(ctx.Err(), err)
 		}
 		l.bell.set(ctx)
+		a.lookout.see(events)
 		for i := range events {
 			a.table.See(&events[i])
 		}
@@ -136,7 +137,7 @@ func (a *attendant) waiting() []calls.Call {
 
 // pending returns the calls that wait, and that no tool of the loop answers.
 func (a *attendant) pending() []calls.Call {
-	return slices.DeleteFunc(a.waiting(), a.loop.opts.answers)
+	return append(slices.DeleteFunc(a.waiting(), a.loop.opts.answers), a.table.Stalled()...)
 }
 
 // describe fills in what the loop is doing about calls.
@@ -148,7 +149,11 @@ func (a *attendant) describe(c *turn.Caller) {
 	}
 	waiting := a.waiting()
 	switch {
-	case len(waiting) == 0, slices.ContainsFunc(waiting, l.opts.answers), a.lookout.awaited():
+	case slices.ContainsFunc(waiting, l.opts.answers), a.lookout.awaited():
+	case len(waiting) == 0:
+		if len(a.table.Stalled()) > 0 {
+			c.Action = turn.WhenStalled
+		}
 	case a.table.Idle():
 		c.Action = turn.WhenIdle
 	case !l.prompted || slices.ContainsFunc(waiting, func(c calls.Call) bool { return !c.Earlier }):

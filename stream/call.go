@@ -85,9 +85,10 @@ type release struct {
 }
 
 // releaseOf returns what e releases, or nil if it is not a custom call and releases none.
-func releaseOf(table *calls.Table, e *backfill.Event, tools map[string]ToolFunc) *release {
+func (l *loop) releaseOf(e *backfill.Event) *release {
+	table, tools := &l.log.table, l.opts.tools
 	var all []ToolCall
-	for _, c := range table.Released(e) {
+	for _, c := range table.Released(e, l.reader.Yielded) {
 		if tools[c.Name] == nil || e.Type == calls.CustomType {
 			all = append(all, publicCall(c))
 		}

@@ -257,3 +257,87 @@ func TestSelfHostedResultAndThreadInterrupt(t *testing.T) {
 		wantError(t, err, stream.ErrNotSent)
 	})
 }
+
+func TestSelfHostedCallThatAsksWaitsAgainOnceAllowed(t *testing.T) {
+	agent := func(t *streamtest.Turn) { t.Use(0, streamtest.Tool{Name: "a", SelfHosted: true, Ask: true}) }
+	for _, newIdle := range []bool{true, false} {
+		inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+			id := "a"
+			if newIdle {
+				id = w.ask(stream.Message("hi")).Pending[0].ID
+			} else {
+				w.emit(running, builtIn("a", "ask"), blocked("a"))
+			}
+			asked := w.ask(stream.Allow(id)).Pending
+			pending, _ := w.connect(nil).Pending(w.Context(), "")
+			equal(t, []string{"host a", "host a"}, wants(append(asked, pending...)))
+			w.wantWithin(25 * time.Second)
+		})
+	}
+}
+
+func TestCallThatTheServerIsAboutToRunIsNotSelfHosted(t *testing.T) {
+	agent := func(t *streamtest.Turn) { t.Use(time.Minute, streamtest.Tool{Name: "a", Ask: true}) }
+	inWorld(t, streamtest.Options{Agent: agent, ListLag: 8 * time.Second, StatusLag: 3 * time.Second}, func(w *world) {
+		result := w.ask(stream.Message("hi"))
+		w.send(stream.Allow(result.Pending[0].ID))
+		pending, _ := w.session.Pending(w.Context(), result.Cursor)
+		equal(t, nil, wants(pending))
+	})
+}
+
+func TestDenialThatTheListDoesNotShowYetStands(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Use(0, streamtest.Tool{Name: "a", Custom: true, Ask: true}, streamtest.Tool{Name: "b", Custom: true, Ask: true})
+	}
+	for echo := range streamtest.EchoNone {
+		for _, manual := range []bool{false, true} {
+			inWorld(t, streamtest.Options{Agent: agent, ListLag: 3 * time.Second, Echo: echo}, func(w *world) {
+				var box toolbox
+				calls := w.ask(stream.Message("hi")).Pending
+				time.Sleep(time.Minute)
+				w.send(stream.Deny(calls[0].ID, "no"))
+				w.session = w.connect(nil)
+				if both := stream.Inputs(stream.Allow(calls[0].ID), stream.Allow(calls[1].ID)); manual {
+					box.runs = w.answerAll(w.session.Turn(w.Context(), both))
+				} else {
+					w.ask(both, box.tools("a", "b"))
+				}
+				equal(t, []string{"b"}, box.ran())
+			})
+		}
+	}
+}
+
+func TestCallIsReleasedWhenTheListHasItsIdleBeforeIt(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		w.after(time.Second, func() { w.emit(thought) })
+		w.after(2*time.Second, func() {
+			w.emit(custom("a", ""))
+			w.fake.EmitLate(74*time.Millisecond, blocked("a"))
+		})
+		call := last(w.first(3, w.session.Events(w.Context())))
+		next := w.first(1, w.session.Events(w.Context(), stream.After(call.Cursor())))[0]
+		equal(t, []string{"run a"}, wants(append(call.Runnable(), next.Runnable()...)))
+	})
+}
+
+func TestLastTurnsBeginsBeforeARunThatIsOpen(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(turns(2)...)
+		w.emit(running, runCreated, idle("end_turn"), running, idle("end_turn"))
+		w.after(time.Hour/6, func() { w.emit(runEnded, running, message("42"), idle("end_turn")) })
+		for n := range 2 {
+			equal(t, []string{"42"}, texts(w.all(w.session.Events(w.Context(), stream.LastTurns(n)))))
+		}
+	})
+}
+
+func TestFirstTurnPassesAnIdleAtCreation(t *testing.T) {
+	inWorld(t, streamtest.Options{InputDelay: time.Second}, func(w *world) {
+		w.emit(idle("end_turn"))
+		w.send(stream.Message("hi"))
+		equal(t, "You said: hi", w.ask(stream.Input{}, stream.After(w.session.FirstTurn())).Text)
+	})
+}

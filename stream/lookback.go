@@ -16,9 +16,12 @@ func lookBack(ctx context.Context, reads follow.Reader) (*calls.Search, error) {
 			return nil, err
 		}
 		if search.Add(page.Events); page.Next != "" && search.Done() && !hasRuns {
-			if hasRuns, err = true, listRuns(ctx, reads, search); err != nil {
+			runs, err := listRuns(ctx, reads)
+			if err != nil {
 				return nil, err
 			}
+			search.AddRuns(runs)
+			hasRuns = true
 		}
 		if search.Done() {
 			break
@@ -27,15 +30,16 @@ func lookBack(ctx context.Context, reads follow.Reader) (*calls.Search, error) {
 	return search, nil
 }
 
-// listRuns tells a search which workflow runs are open. No endpoint lists them, and one can be a day old.
-func listRuns(ctx context.Context, reads follow.Reader, search *calls.Search) error {
+// listRuns returns the session's workflow runs. No endpoint lists them, and an open one can be a day old.
+func listRuns(ctx context.Context, reads follow.Reader) (calls.Runs, error) {
+	runs := calls.Runs{}
 	for page, err := range reads.Pages(ctx, follow.Query{Types: calls.RunTypes, Backwards: true}) {
 		if statusOf(err) == http.StatusBadRequest { // a server that does not know these types has no runs
-			return nil
+			break
 		}
-		if err != nil || !search.AddRuns(page.Events) {
-			return err
+		if err != nil || !runs.Add(page.Events) {
+			return runs, err
 		}
 	}
-	return nil
+	return runs, nil
 }

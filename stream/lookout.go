@@ -18,6 +18,8 @@ type lookout struct {
 	attends bool      // see options.attends
 	survey  bool      // no look has yet been sure to reach the log's start
 
+	first backfill.Event // the log's first, without its body
+
 	missingSince time.Time // zero unless the table lacks a call
 	looked       time.Time // when the last finished look began
 	result       chan look // nil unless a look is under way
@@ -36,6 +38,16 @@ func newLookout(start backfill.Start, attends bool) lookout {
 	return o
 }
 
+// see takes the log's next events.
+func (o *lookout) see(events []backfill.Event) {
+	for i := 0; i < len(events) && o.first.Key == 0; i++ {
+		// What the list gives a log that starts now can be from well before it.
+		if e := events[i]; !e.Kind.Preview() && (e.Via == backfill.Carried || e.Via == backfill.Listed && !o.start.Now) {
+			o.first = backfill.Event{Key: e.Key, Stamp: e.Stamp}
+		}
+	}
+}
+
 // whole reports whether the log begins with the session's first event.
 func (o *lookout) whole() bool { return o.start == backfill.Start{} }
 
@@ -46,7 +58,7 @@ func (o *lookout) awaited() bool {
 
 // owed reports whether the loop resumes, and has yet to learn what was waiting before.
 func (o *lookout) owed() bool {
-	return o.survey && !o.start.Now && (o.looked.IsZero() || o.start.Since.IsZero())
+	return o.survey && !o.start.Now
 }
 
 // due returns when to look next, or the zero time.
@@ -109,13 +121,13 @@ func (o *lookout) take(done look, table *calls.Table) error {
 		}
 		return nil
 	}
-	table.Adopt(&done.found.Table)
 	waited, patience := done.began.Sub(o.opened), backfill.Lag
-	if o.start.Floor == 0 {
-		o.survey = o.survey && waited < backfill.Lag
-	} else {
-		o.survey = o.survey && waited < backfill.LongLag && done.found.Newest < o.start.Floor
+	reached := done.found.Reaches(&o.first) || o.start.Floor != 0 && done.found.Newest >= o.start.Floor
+	if !reached && waited < backfill.Lag {
+		return nil // between it and the log, a call may have been denied
 	}
+	table.Adopt(&done.found.Table)
+	o.survey = o.survey && !reached && o.start.Floor != 0 && waited < backfill.LongLag
 	if o.attends {
 		patience = backfill.LongLag
 	}

@@ -53,8 +53,9 @@ func (s *Session) pending(ctx context.Context, stamp int64) ([]calls.Call, error
 		if found.Newest < stamp {
 			lag = backfill.LongLag
 		}
-		if found.Newest >= stamp && !interrupted || began.Sub(schedule.Cover) >= lag {
-			return unlessTerminated(ctx, reads, waiting)
+		stalled := found.Stalled()
+		if sure := found.Newest >= stamp && !interrupted && len(stalled) == 0; sure || began.Sub(schedule.Cover) >= lag {
+			return byStatus(ctx, reads, waiting, stalled)
 		}
 		if err := pace.Sleep(ctx, time.Until(schedule.Next(began, s.client.pacer.Scarce()))); err != nil {
 			return nil, err
@@ -62,13 +63,17 @@ func (s *Session) pending(ctx context.Context, stamp int64) ([]calls.Call, error
 	}
 }
 
-// unlessTerminated returns waiting, unless an archive, which the log does not show, has ended the wait.
-func unlessTerminated(ctx context.Context, reads follow.Reader, waiting []calls.Call) ([]calls.Call, error) {
-	if len(waiting) == 0 {
+// byStatus returns the calls that wait, given what the log does not show: an archive ends the
+// wait, and a stalled call is the server's unless the session is still idle.
+func byStatus(ctx context.Context, reads follow.Reader, waiting, stalled []calls.Call) ([]calls.Call, error) {
+	if len(waiting)+len(stalled) == 0 {
 		return nil, nil
 	}
-	if status, err := reads.Status(ctx); err != nil || status.Terminated {
+	switch status, err := reads.Status(ctx); {
+	case err != nil, status.Terminated:
 		return nil, err
+	case status.Idle:
+		return append(waiting, stalled...), nil
 	}
 	return waiting, nil
 }

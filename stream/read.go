@@ -76,7 +76,7 @@ func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)
 	out.after = l.reader.Position()
 	if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
-		out.release = releaseOf(&l.log.table, e, l.opts.tools)
+		out.release = l.releaseOf(e)
 	}
 	l.left = !l.yield(out, nil)
 	return !l.left && l.ctx.Err() == nil

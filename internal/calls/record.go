@@ -1,6 +1,7 @@
 package calls
 
 import (
+	"bytes"
 	"cmp"
 
 	"github.com/agentstream/agentstream/backfill"
@@ -92,28 +93,59 @@ func (r *record) decided() State {
 	return Undecided
 }
 
-// releasedBy returns the event that first allows a custom call to be run, given that one does.
-func (r *record) releasedBy() mention {
-	own, by := mention{at: r.made, by: r.key}, r.listed
+// allowedBy returns the two events that together allow a custom call to be run, in order.
+// One is its own, and so is the other if the server allows it.
+func (r *record) allowedBy() (first, last mention) {
+	own, other := mention{at: r.made, by: r.key}, r.listed
 	switch r.call().State {
 	case Runnable:
-		return own
+		return own, own
 	case Unconfirmed:
-		by = r.confirmed
+		other = r.confirmed
 	}
-	if own.at > by.at {
-		return own
+	if own.at > other.at {
+		return other, own
 	}
-	return by
+	return own, other
+}
+
+// make takes the call's own event.
+func (r *record) make(e *backfill.Event, at place) {
+	if r.made < 0 && at > 0 { // a search has been ahead of the log
+		r.forgetAfter(r.made)
+	}
+	r.id, r.typ, r.raw, r.made = e.ID, e.Type, e.Raw, at
+	if bytes.Contains(e.Raw, []byte("deny")) && r.call().State == Over { // most calls need never be parsed
+		r.denied = true
+	}
+}
+
+// forgetAfter drops the mentions that a search found after a place, since the log is going to bring them.
+func (r *record) forgetAfter(at place) {
+	found := func(p place) bool { return p < 0 && p > at }
+	if found(r.confirmed.at) {
+		r.confirmed, r.denied = mention{}, false
+	}
+	if found(r.listed.at) {
+		r.listed = mention{}
+	}
+	if found(r.lastListed) {
+		r.lastListed = r.listed.at
+	}
 }
 
 // adopt adds what a search has found of the same call. The log's places stand.
-func (r *record) adopt(found *record) {
-	if r.made <= 0 && found.typ != "" {
+func (r *record) adopt(found record) {
+	if r.made > 0 && found.made != 0 {
+		found.forgetAfter(found.made)
+	} else if r.made <= 0 && found.typ != "" {
 		r.id, r.typ, r.raw, r.parsed, r.made = found.id, found.typ, found.raw, found.parsed, found.made
 	}
 	// The search may have seen the same confirmation or idle as the log, at a place of its own.
-	if found.confirmed.by != r.confirmed.by && !r.confirmed.own && r.confirmed.keepFirst(found.confirmed) {
+	switch {
+	case r.confirmed.own:
+		r.denied = r.denied || found.denied
+	case found.confirmed.by != r.confirmed.by && r.confirmed.keepFirst(found.confirmed):
 		r.denied = found.denied
 	}
 	if found.listed.by != r.listed.by && r.listed.keepFirst(found.listed) {

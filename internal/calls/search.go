@@ -6,9 +6,6 @@ import (
 	"github.com/agentstream/agentstream/backfill"
 )
 
-// RunTypes are the types of the events that [Search.AddRuns] wants.
-var RunTypes = []string{"workflow_run.created", "workflow_run.status_ended"}
-
 // A Search builds a Table from the list's newest events back, and says when it has
 // gone far enough. That is at an idle, since an idle lists or ends the calls before it;
 // but not before it has found those that are listed, nor before the start of a workflow
@@ -20,6 +17,7 @@ type Search struct {
 	// Newest is the newest stamp that it has seen.
 	Newest int64
 
+	inputs   []backfill.Key // the identities of the newest few
 	at       place
 	closings int // the idles that it has passed, of those that may have closed a turn
 }
@@ -31,27 +29,31 @@ func (s *Search) Add(page []backfill.Event) {
 		if s.at--; e.Stamp != 0 || e.Answers != 0 { // a queued interrupt has had no effect yet
 			s.see(e, s.at)
 		}
+		if e.Kind.Input() && len(s.inputs) < maxInputs {
+			s.inputs = append(s.inputs, e.Identity())
+		}
 		if s.Newest = max(s.Newest, e.Stamp); e.Kind == backfill.Idle && !exhausted(e) {
 			s.closings++
 		}
 	}
 }
 
-// AddRuns takes any page of the workflow runs' starts and ends. It reports whether
-// the page has nothing else, and so whether the server obeys the filter.
-func (s *Search) AddRuns(page []backfill.Event) (filtered bool) {
-	for i := range page {
-		e := &page[i]
-		if e.Kind != backfill.RunCreated && e.Kind != backfill.RunEnded {
-			return false
-		}
-		if r := entry(&s.stops.runs, field(e, "workflow_run_id")); e.Kind == backfill.RunEnded {
+const maxInputs = 64
+
+// Reaches reports whether the list had come as far as an event, which may be an input with no stamp.
+func (s *Search) Reaches(e *backfill.Event) bool {
+	return e.Stamp != 0 && s.Newest >= e.Stamp || slices.Contains(s.inputs, e.Key)
+}
+
+// AddRuns takes the session's workflow runs.
+func (s *Search) AddRuns(runs Runs) {
+	for id, span := range runs {
+		if r := entry(&s.stops.runs, id); span.ended != 0 {
 			r.ended = true
 		} else if r.created == 0 {
 			r.created = -searchSpan
 		}
 	}
-	return true
 }
 
 // Stopped reports whether the search has come to an idle, and has the calls that idles list.

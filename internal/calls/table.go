@@ -97,7 +97,7 @@ func (t *Table) name(e *backfill.Event, at place) {
 		// Most events are these two, and they never involve the caller.
 	case IsCall(e.Type):
 		r := t.record(e.Key)
-		r.id, r.typ, r.raw, r.made = e.ID, e.Type, e.Raw, at
+		r.make(e, at)
 		t.file(r)
 	case e.Type == "user.tool_confirmation":
 		r := t.record(e.Answers)
@@ -242,18 +242,44 @@ func (t *Table) Answered(call backfill.Key) bool {
 func (t *Table) Idle() bool { return t.idle }
 
 // Waiting returns the calls that wait for the caller, oldest first.
-func (t *Table) Waiting() (calls []Call) {
+func (t *Table) Waiting() []Call {
 	var waiting []*record
 	for _, r := range t.open {
 		if t.state(r).Waits() {
 			waiting = append(waiting, r)
 		}
 	}
-	slices.SortFunc(waiting, func(a, b *record) int { return cmp.Compare(a.made, b.made) })
-	for _, r := range waiting {
+	return describe(waiting)
+}
+
+func describe(records []*record) (calls []Call) {
+	slices.SortFunc(records, func(a, b *record) int { return cmp.Compare(a.made, b.made) })
+	for _, r := range records {
 		c := *r.call()
 		c.State, c.Earlier = r.decided(), latest(r.made, r.lastListed, r.confirmed.at) < 0
 		calls = append(calls, c)
+	}
+	return calls
+}
+
+// Stalled returns the built-in calls that have been allowed, if the session's newest status
+// still lists them and nothing else waits. If it stays so, they are self-hosted.
+func (t *Table) Stalled() (calls []Call) {
+	if !t.idle || t.status != t.stops.blocked {
+		return nil
+	}
+	var stalled []*record
+	for _, r := range t.open {
+		switch state := t.state(r); {
+		case state.Waits():
+			return nil
+		case state == Undecided && r.typ == builtInType && r.lastListed == t.status:
+			stalled = append(stalled, r)
+		}
+	}
+	calls = describe(stalled)
+	for i := range calls {
+		calls[i].State = Runnable
 	}
 	return calls
 }
@@ -287,7 +313,7 @@ func (t *Table) Adopt(found *Table) {
 	for key, f := range found.records {
 		if t.records[key] != nil || found.open[key] != nil {
 			r := t.record(key)
-			r.adopt(f)
+			r.adopt(*f)
 			t.file(r)
 		}
 	}

@@ -97,6 +97,30 @@ func TestSearchAndAnyPartOfALogAgreeWithTheWhole(t *testing.T) {
 	}
 }
 
+func TestEachCallIsReleasedOnceHoweverFarASearchIsAhead(t *testing.T) {
+	for seed := range uint64(3000) {
+		r := rand.New(rand.NewPCG(seed, 1))
+		log := randomLog(r)
+		at := r.IntN(len(log) + 1)
+		released := func(searches bool) (ids []string) {
+			var table Table
+			for i := range log {
+				if i == at && searches {
+					table.Adopt(search(log[:at+r.IntN(len(log)-at+1)], 100))
+				}
+				table.See(&log[i])
+				for _, c := range table.Released(&log[i], never) {
+					ids = append(ids, c.ID+" by "+log[i].ID)
+				}
+			}
+			return ids
+		}
+		if diff := cmp.Diff(released(false), released(true)); diff != "" {
+			t.Fatalf("seed %d: %s", seed, diff)
+		}
+	}
+}
+
 func TestTableDoesNotGrowWithItsLog(t *testing.T) {
 	var table Table
 	var log script
@@ -108,6 +132,9 @@ func TestTableDoesNotGrowWithItsLog(t *testing.T) {
 		log.add(`"type":"user.custom_tool_result","custom_tool_use_id":"e%d"`, len(log)-1)
 		log.add(`"type":"agent.tool_result","tool_use_id":"unknown%d"`, n)
 		log.add(`"type":"session.status_idle","stop_reason":{"type":"requires_action","event_ids":["never%d"]}`, n)
+	}
+	for range 10_000 { // with async tools, no idle need ever come
+		log.add(`"type":%q,"evaluated_permission":"deny"`, CustomType)
 	}
 	for i := range log {
 		table.See(&log[i])

@@ -124,6 +124,9 @@ func (r *Reader) count(e *backfill.Event) (fresh bool) {
 
 // track follows the session, and ends the turn at its closing idle.
 func (r *Reader) track(e *backfill.Event, fresh bool) {
+	if e.Kind == backfill.Idle && r.awaitsFirstTurn() && phaseOfIdle(e) == phaseEndTurn {
+		return // some servers announce a new session with an idle
+	}
 	if r.session.see(e); e.Kind == backfill.Running && r.session.opening {
 		r.queue.open()
 	}
@@ -144,6 +147,11 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 			r.closeTurn()
 		}
 	}
+}
+
+// awaitsFirstTurn reports whether r began at [FirstTurn], and the session has yet to run.
+func (r *Reader) awaitsFirstTurn() bool {
+	return r.turn.flags == inTurn && r.turn.first == 0 && r.turn.start == 0 && r.session.phase == phaseTaken
 }
 
 func (r *Reader) closeTurn() {

@@ -71,8 +71,9 @@ type Action uint8
 
 // The kinds of Action.
 const (
-	WhenQuiet Action = iota + 1 // the session is running, and may have other work
-	WhenIdle                    // its newest status is an idle
+	WhenQuiet   Action = iota + 1 // the session is running, and may have other work
+	WhenIdle                      // its newest status is an idle
+	WhenStalled                   // it is idle for a call that the server may be about to run itself
 )
 
 // Judge decides whether the loop is over. It is the only way to end with no error.
@@ -127,6 +128,8 @@ func (j *judge) needsCaller() bool {
 		return false
 	case j.seeker != nil && (j.turn.flags.has(interrupting) || !j.seeker.stuck(j.state.Listed)):
 		return false // the input may settle the call, or be about to find its turn
+	case j.caller.Action == WhenStalled:
+		return j.idleFor(news, j.allowing(backfill.Lag+nextTurn))
 	case j.caller.Action == WhenIdle && (j.state.Live && j.seeker == nil || j.idleAt(news)):
 		return true
 	}

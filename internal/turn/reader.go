@@ -199,6 +199,9 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 	r.reopen, r.yield = r.reopen || r.yield == nil, nil
 }
 
+// Yielded reports whether a stamped event of the window has been yielded, by this loop or before its cursor.
+func (r *Reader) Yielded(key backfill.Key) bool { return r.window.Has(key) }
+
 // Ended reports whether r has yielded its last event.
 func (r *Reader) Ended() bool { return r.end != notEnded }
 

@@ -241,7 +241,9 @@ func (s *seeker) interruptedTurn() (at int) {
 func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 	for i := at; i < len(log); i++ {
 		// The list can show another input's stamp long after its place.
-		if e := &log[i]; e.Stamp != 0 && (i == at || e.Via == backfill.Carried || !e.Kind.Input()) {
+		if e := &log[i]; e.Kind == backfill.Answer && e.Via != backfill.Carried && stampedAfter(e, log[i+1:]) {
+			continue
+		} else if e.Stamp != 0 && (i == at || e.Via == backfill.Carried || !e.Kind.Input()) {
 			origin := backfill.Origin{Key: e.Key, Stamp: e.Stamp, LeadIn: e.Kind == backfill.Running}
 			if i+1 < len(log) && log[i+1].Via == backfill.Carried {
 				origin.Refine(&log[i+1])
@@ -250,6 +252,12 @@ func originAt(log []backfill.Event, at int) (backfill.Origin, bool) {
 		}
 	}
 	return backfill.Origin{}, false
+}
+
+// stampedAfter reports whether an input is stamped after the status that is listed next, as in insertion order.
+func stampedAfter(input *backfill.Event, rest []backfill.Event) bool {
+	next := slices.IndexFunc(rest, func(e backfill.Event) bool { return e.Stamp != 0 && !e.Kind.Input() })
+	return next >= 0 && rest[next].Via <= backfill.Listed && rest[next].Stamp < input.Stamp && rest[next].Kind.Status()
 }
 
 // stuck reports whether the log has the input, and reading more of the list would not show

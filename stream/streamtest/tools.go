@@ -121,7 +121,7 @@ func (u use) resultEvent() object {
 // leaves calls open. With async tools, the agent meanwhile answers any message that comes.
 func (t *Turn) await(waits func() bool) {
 	s := t.Session
-	for announced := 0; ; {
+	for announced := 0; ; { // how many answers the last idle waited for
 		unlock := s.lock()
 		s.open = slices.DeleteFunc(s.open, func(c *call) bool { return !c.waits() })
 		waiting := waits() && !t.Stopped()
@@ -131,12 +131,12 @@ func (t *Turn) await(waits func() bool) {
 		case announced > 0 && (!waiting || aside):
 			announced = 0
 			s.emit(0, object{"type": "session.status_running"})
-		case waiting && !aside && len(s.open) != announced:
+		case waiting && !aside && s.answersDue() != announced:
 			var ids []string
 			for _, c := range s.open {
 				ids = append(ids, c.id)
 			}
-			announced = len(ids)
+			announced = s.answersDue()
 			s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": "requires_action", "event_ids": ids}))
 		}
 		nested := *t
@@ -157,4 +157,15 @@ func (t *Turn) await(waits func() bool) {
 			return
 		}
 	}
+}
+
+// answersDue counts the open calls. A self-hosted one that asks counts twice, since only an idle shows that it waits again.
+func (s *Session) answersDue() int {
+	n := len(s.open)
+	for _, c := range s.open {
+		if c.selfHosted && c.asks && c.confirmation == nil {
+			n++
+		}
+	}
+	return n
 }
