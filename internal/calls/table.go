@@ -262,7 +262,7 @@ func describe(records []*record) (calls []Call) {
 	return calls
 }
 
-// Stalled returns the built-in calls that have been allowed, if the session's newest status
+// Stalled returns the built-in calls that the log shows allowed, if the session's newest status
 // still lists them and nothing else waits. If it stays so, they are self-hosted.
 func (t *Table) Stalled() (calls []Call) {
 	if !t.idle || t.status != t.stops.blocked {
@@ -273,7 +273,7 @@ func (t *Table) Stalled() (calls []Call) {
 		switch state := t.state(r); {
 		case state.Waits():
 			return nil
-		case state == Undecided && r.typ == builtInType && r.lastListed == t.status:
+		case state == Undecided && r.typ == builtInType && r.lastListed == t.status && r.confirmed.at < ahead:
 			stalled = append(stalled, r)
 		}
 	}

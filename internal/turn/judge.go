@@ -129,7 +129,7 @@ func (j *judge) needsCaller() bool {
 	case j.seeker != nil && (j.turn.flags.has(interrupting) || !j.seeker.stuck(j.state.Listed)):
 		return false // the input may settle the call, or be about to find its turn
 	case j.caller.Action == WhenStalled:
-		return j.idleFor(news, j.allowing(backfill.Lag+nextTurn))
+		return j.idleFor(news, backfill.Lag+nextTurn)
 	case j.caller.Action == WhenIdle && (j.state.Live && j.seeker == nil || j.idleAt(news)):
 		return true
 	}
