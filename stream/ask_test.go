@@ -280,6 +280,14 @@ func TestConfirmationWithAnotherIDInTheLog(t *testing.T) {
 	})
 }
 
+func TestAnswerThatIsStampedAfterItsTurn(t *testing.T) {
+	inWorld(t, streamtest.Options{InsertionOrder: true, Echo: streamtest.EchoUnstamped, Agent: calling("a"), Misstamp: misstamp("custom_tool_result", time.Second)}, func(w *world) {
+		cursor := w.send(stream.CustomToolResult(w.ask(stream.Message("hi")).Pending[0].ID, "42"))[0].Cursor()
+		time.Sleep(time.Minute)
+		equal(t, "[{true 42}]", w.ask(stream.Input{}, stream.After(cursor)).Text)
+	})
+}
+
 func TestUsageIsNotMeasuredFromALaterTotal(t *testing.T) {
 	inWorld(t, streamtest.Options{Agent: func(t *streamtest.Turn) {
 		if t.Message != "nothing" {

@@ -170,6 +170,8 @@ func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 	switch {
 	case t == nil && len(o.turns) > 0 && o.justAfter(p, &o.turns[len(o.turns)-1]):
 		return o.afterLastTurn(p, own), quiet // until then, the next turn may be its own
+	case t == nil && len(o.turns) > 0 && e.Via == backfill.Listed && e.Type == "user.message":
+		return own, quiet // the list may show its stamp sooner than the turn that came before that
 	case t == nil, t.running >= at:
 		return own, true // it was stamped on receipt
 	case t.running >= 0 && (at > t.end || o.unworked(t, e, at)):

@@ -209,7 +209,7 @@ func (s *seeker) locate(f flags, quiet bool, listed, sent time.Time) (backfill.O
 	log, at := s.log, -1
 	for i := range log {
 		// Of inputs with no id, only the newest can be the one.
-		if s.isInput(&log[i]) && (at < 0 || f.has(anonymous) || log[at].Stamp == 0 && log[i].Stamp != 0) {
+		if s.isInput(&log[i]) && (at < 0 || f.has(anonymous) || placesBetter(&log[i], &log[at])) {
 			at = i
 		}
 	}
@@ -222,6 +222,18 @@ func (s *seeker) locate(f flags, quiet bool, listed, sent time.Time) (backfill.O
 		return backfill.Origin{}, false
 	}
 	return originAt(log, at) // any other input takes effect when it arrives
+}
+
+// placesBetter reports whether a later copy of an input says more of its place than an earlier one.
+// One that is listed in its place with no stamp may get its stamp only after its turn.
+func placesBetter(later, earlier *backfill.Event) bool {
+	switch {
+	case earlier.Stamp != 0, earlier.Via == backfill.Listed:
+		return false
+	case earlier.Via == backfill.Queued && later.Via == backfill.Listed:
+		return true
+	}
+	return later.Stamp != 0
 }
 
 // interruptedTurn returns the index from which the log shows the last turn to begin before the input.
