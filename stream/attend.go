@@ -100,10 +100,11 @@ func (a *attendant) attend(state backfill.State) error {
 		case state.Live, !state.Status.Asked.IsZero():
 			l.runner.start(due)
 			l.runner.vouch(&a.table)
+			due = nil
 		default: // the list does not show an archive
 			a.Ask(backfill.Need{Status: backfill.Later(state.Status.News, state.Opened)})
 		}
-		busy = l.runner.busy()
+		busy = len(due) > 0 || l.runner.busy()
 	}
 	if a.busy && !busy {
 		a.freed = time.Now()

@@ -412,3 +412,17 @@ func TestResultForASessionThatWasArchivedUnseenIsSentOnce(t *testing.T) {
 		equal(t, 2, w.server.Stats().Sends)
 	})
 }
+
+func TestCallThatOutlivesATurnInAGapIsAnswered(t *testing.T) {
+	inWorld(t, streamtest.Options{Agent: func(t *streamtest.Turn) {
+		t.Wait(time.Second)
+		t.Session.Drop(streamtest.DropEOF)
+		t.Start(streamtest.Tool{Name: "a", Custom: true})
+		t.Fail("exhausted", "overloaded")
+	}}, func(w *world) {
+		w.session = w.connect(through(delayed(50 * time.Millisecond)))
+		_, err := w.session.Ask(w.Context(), stream.Message("hi"), new(toolbox).tools("a"))
+		wantError(t, err, stream.ErrStopped)
+		equal(t, 1, w.count("user.custom_tool_result"))
+	})
+}
