@@ -7,11 +7,12 @@ import "slices"
 // Invariants: reached has exactly the events of events that can be proof, and
 // events[:flowed] have been passed on as [Ahead].
 type hold struct {
-	events  []Event
-	reached map[Key]bool // true once the list has shown the event
-	blocked int          // how many are true: they wait for one that was carried before them
-	flowed  int
-	cost    int
+	events    []Event
+	reached   map[Key]bool // true once the list has shown the event
+	blocked   int          // how many are true: they wait for one that was carried before them
+	previewed map[Key]bool // the events whose previews it may have
+	flowed    int
+	cost      int
 }
 
 // provable reports whether the list's copy of e shows that the list has all of the gap.
@@ -30,6 +31,12 @@ func (h *hold) add(e *Event, misplaced bool) {
 		}
 		h.reached[e.Key] = false
 	}
+	if e.Kind == PreviewStart {
+		if h.previewed == nil {
+			h.previewed = map[Key]bool{}
+		}
+		h.previewed[e.Key] = true
+	}
 	h.events = append(h.events, *e)
 	h.events[len(h.events)-1].misplaced = misplaced
 	h.cost += e.Cost()
@@ -44,6 +51,26 @@ func (h *hold) dropEcho(stamped *Event) {
 		}
 		h.events = slices.Delete(h.events, i, i+1)
 	}
+}
+
+// dropPreviews forgets the previews of an event that the list has given. By the time
+// that they are due, the floor may have passed it.
+func (h *hold) dropPreviews(key Key) {
+	if !h.previewed[key] {
+		return
+	}
+	for i := range h.events {
+		if e := &h.events[i]; e.Kind.Preview() && e.Key == key {
+			h.blank(e)
+		}
+	}
+}
+
+// blank leaves of a preview only its place.
+func (h *hold) blank(e *Event) {
+	delete(h.previewed, e.Key)
+	h.cost -= len(e.Raw)
+	*e = Event{Kind: PreviewDelta}
 }
 
 func (h *hold) has(key Key) bool {
@@ -106,6 +133,9 @@ func (h *hold) take(n int) []Event {
 	taken := h.events[:n:n]
 	for i := range taken {
 		e := &taken[i]
+		if e.Kind == PreviewStart {
+			delete(h.previewed, e.Key)
+		}
 		if h.cost -= e.Cost(); !provable(e) {
 			continue
 		}
@@ -135,8 +165,7 @@ func (h *hold) flow(out *log) {
 		ahead := *e
 		ahead.Via, ahead.Floor = Ahead, 0
 		if out.ready = append(out.ready, ahead); e.Kind.Preview() {
-			h.cost -= len(e.Raw)
-			*e = Event{Kind: PreviewDelta} // it does not come again
+			h.blank(e) // it does not come again
 		}
 	}
 	for h.full() && h.flowed > 0 {

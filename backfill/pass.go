@@ -214,7 +214,7 @@ func (m *Merge) placeInputs(p *pass, via Via) {
 // recover gives out an event that only the list has.
 func (m *Merge) recover(e *Event, now time.Time) {
 	p, l := m.pass, &m.link
-	switch {
+	switch l.hold.dropPreviews(e.Key); {
 	case e.Via == Earlier:
 	case e.Kind.Input():
 		if e.ID == "" {

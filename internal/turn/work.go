@@ -17,13 +17,14 @@ type work struct {
 	jobs  map[backfill.Key]job
 	since int64 // the oldest stamp of any job, or 0
 
-	primary     backfill.Key // the session's own thread, which starts before any work, and is no subagent
-	delegating  bool         // there has been work since the last status, so a thread that starts may be a subagent
-	leading     bool         // the log begins with a lead-in, and has yet to come to its session.status_running
-	justStopped backfill.Key // a thread that stopped after the last work. Only work wakes a subagent
-	ranAt       int64        // when the session last began to run
-	stoppedAt   int64        // when a job last stopped, since the session last began to run
-	interrupted bool         // since the last status
+	primary       backfill.Key // the session's own thread, which starts before any work, and is no subagent
+	delegating    bool         // there has been work since the last status, so a thread that starts may be a subagent
+	leading       bool         // the log begins with a lead-in, and has yet to come to its session.status_running
+	justStopped   backfill.Key // a thread that stopped after the last work. Only work wakes a subagent
+	justStoppedAt int64
+	ranAt         int64 // when the session last began to run
+	stoppedAt     int64 // when a job last stopped, since the session last began to run
+	interrupted   bool  // since the last status
 }
 
 type job struct {
@@ -37,7 +38,7 @@ const maxJobs = 4096
 
 func (w *work) see(e *backfill.Event) {
 	w.delegating = e.Kind.Works() || w.delegating && !e.Kind.Status()
-	if e.Kind.Works() {
+	if e.Kind.Works() && (e.Via != backfill.Listed || e.Stamp > w.justStoppedAt) { // equal stamps are listed in any order
 		w.justStopped = 0
 	}
 	switch e.Kind {
@@ -56,7 +57,7 @@ func (w *work) see(e *backfill.Event) {
 		thread := subject(e, "session_thread_id")
 		switch _, known := w.jobs[thread]; {
 		case e.Kind == backfill.ThreadStopped:
-			w.justStopped = thread
+			w.justStopped, w.justStoppedAt = thread, e.Stamp
 		case !known && e.Via == backfill.Listed && e.Stamp-w.ranAt <= lateStamp: // the work before it is stamped early
 			w.notSubagent(thread)
 		case !known && !w.delegating, thread == w.justStopped:
