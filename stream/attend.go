@@ -34,9 +34,9 @@ type attendant struct {
 }
 
 // Next implements [follow.Log].
-func (a *attendant) Next(ctx context.Context, until time.Time) ([]backfill.Event, backfill.State, error) {
+func (a *attendant) Next(ctx context.Context, until time.Time) (events []backfill.Event, state backfill.State, err error) {
 	for l := a.loop; a.err == nil; until = (time.Time{}) {
-		events, state, err := a.Log.Next(l.bell.ctx, backfill.Sooner(until, a.lookout.tend(l)))
+		events, state, err = a.Log.Next(l.bell.ctx, backfill.Sooner(until, a.lookout.tend(l)))
 		if errors.Is(err, context.Canceled) && l.bell.ctx.Err() != nil {
 			err = nil
 		}
@@ -44,28 +44,34 @@ func (a *attendant) Next(ctx context.Context, until time.Time) ([]backfill.Event
 			return nil, state, cmp.Or(ctx.Err(), err)
 		}
 		l.bell.set(ctx)
-		a.lookout.see(events)
-		for i := range events {
-			a.table.See(&events[i])
-		}
-		if a.err = err; err == nil {
-			a.err = a.attend(state)
-		}
-		if a.holding() {
-			for i := range events {
-				a.cost += events[i].Cost()
-			}
-			a.held = append(a.held, events...)
-			continue
-		}
-		if a.held != nil {
-			events, a.held, a.cost = append(a.held, events...), nil, 0
-		}
-		if len(events) > 0 || a.err == nil {
+		var ready bool
+		if events, ready = a.take(events, &state, err); ready {
 			return events, state, nil
 		}
 	}
 	return nil, a.loop.state, a.err
+}
+
+// take learns from what the log has given, and returns the events to pass on, unless it holds them back.
+func (a *attendant) take(events []backfill.Event, state *backfill.State, err error) (out []backfill.Event, ready bool) {
+	a.lookout.see(events)
+	for i := range events {
+		a.table.See(&events[i])
+	}
+	if a.err = err; err == nil {
+		a.err = a.attend(*state)
+	}
+	if a.holding() {
+		for i := range events {
+			a.cost += events[i].Cost()
+		}
+		a.held = append(a.held, events...)
+		return nil, false
+	}
+	if a.held != nil {
+		events, a.held, a.cost = append(a.held, events...), nil, 0
+	}
+	return events, len(events) > 0 || a.err == nil
 }
 
 // Close implements [follow.Log].

@@ -75,7 +75,7 @@ func (l *loop) sendPlain(input Input) (events []backfill.Event, err error) {
 		sent.at, sent.live, events = at, false, nil
 	}
 	if l.reader = l.session.readerOf(sent, l.opts); repeats {
-		l.open(l.reader.Begin(time.Now()))
+		l.reopen()
 	}
 	return l.begin(sent, events), nil
 }

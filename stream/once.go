@@ -74,7 +74,7 @@ func (l *loop) sendOnce(input Input) ([]backfill.Event, error) {
 		return nil, err
 	}
 	if l.reader = l.session.readerOf(sent, l.opts); !fresh {
-		l.open(l.reader.Begin(time.Now()))
+		l.reopen()
 	}
 	return l.begin(sent, nil), nil
 }

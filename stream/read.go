@@ -37,13 +37,15 @@ type loop struct {
 
 // read yields events until the reader's verdict ends the loop. It begins with
 // events that the log has already given.
+//
+// A loop spends most of its life waiting in here. The work is in functions of their own,
+// so that the waiting frames stay under 4 KiB, and the runtime shrinks the stack to 8.
 func (l *loop) read(events []backfill.Event) error {
 	for {
-		l.reader.Step(events, l.state, time.Now(), l.emit)
+		verdict := l.step(events)
 		if l.left {
 			return errLeft
 		}
-		verdict := l.reader.Judge(l.state, time.Now(), l.caller())
 		if verdict.Over {
 			l.action = verdict.Action
 			return verdict.Err
@@ -56,21 +58,36 @@ func (l *loop) read(events []backfill.Event) error {
 		}
 		if l.ctx.Err() == nil && (verdict.Reopen || errors.Is(err, share.ErrReopen)) {
 			events = nil
-			l.open(l.reader.Begin(time.Now()))
+			l.reopen()
 		} else if err != nil {
 			return err
 		}
 	}
 }
 
-// resume reads on from where the reader stands.
-func (l *loop) resume() error {
-	if verdict := l.reader.Judge(backfill.State{Behind: true}, time.Now(), turn.Caller{}); verdict.Over {
-		return verdict.Err
+// step yields those of some events that are the loop's, and judges what it does next.
+func (l *loop) step(events []backfill.Event) turn.Verdict {
+	if l.reader.Step(events, l.state, time.Now(), l.emit); l.left {
+		return turn.Verdict{}
 	}
-	l.open(l.reader.Begin(time.Now()))
+	return l.reader.Judge(l.state, time.Now(), l.caller())
+}
+
+// resume reads on from where the reader stands. One that has ended needs no log to say so.
+func (l *loop) resume() error {
+	if l.reader.Ended() {
+		return l.ending()
+	}
+	l.reopen()
 	return l.read(nil)
 }
+
+func (l *loop) ending() error {
+	return l.reader.Judge(backfill.State{}, time.Now(), turn.Caller{}).Err
+}
+
+// reopen opens the log that the reader needs.
+func (l *loop) reopen() { l.open(l.reader.Begin(time.Now())) }
 
 func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)

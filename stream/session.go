@@ -50,25 +50,29 @@ func (s *Session) Events(ctx context.Context, opts ...Option) iter.Seq2[Event, e
 
 // events reads from the cursor in the loop's options.
 func (l *loop) events(ctx context.Context) error {
+	return l.run(ctx, func() error {
+		if err := l.findStart(); err != nil {
+			return err
+		}
+		return l.resume()
+	})
+}
+
+// findStart gives the loop a reader, at the place that its options name.
+func (l *loop) findStart() error {
 	if l.opts.once != nil {
 		return errors.New("stream: Once needs an input to send")
 	}
 	from, err := turn.Open(string(l.opts.after), l.session.id)
-	if err != nil {
-		return err
-	}
-	if l.opts.unread {
+	if l.opts.after == "" && l.opts.lastTurns != nil {
+		from, err = l.session.turnsBack(l.ctx, *l.opts.lastTurns)
+	} else if l.opts.unread {
 		from.Rewind() // the turn's answer may be just before the cursor
 	}
-	return l.run(ctx, func() (err error) {
-		if l.opts.after == "" && l.opts.lastTurns != nil {
-			if from, err = l.session.turnsBack(l.ctx, *l.opts.lastTurns); err != nil {
-				return err
-			}
-		}
+	if err == nil {
 		l.reader = l.session.newReader(from, l.opts)
-		return l.resume()
-	})
+	}
+	return err
 }
 
 // FirstTurn returns a cursor that follows the session's first turn, such as the one that
