@@ -426,3 +426,21 @@ func TestCallThatOutlivesATurnInAGapIsAnswered(t *testing.T) {
 		equal(t, 1, w.count("user.custom_tool_result"))
 	})
 }
+
+func TestLoopReadsTheListAfterALongToolBeforeItGivesUp(t *testing.T) {
+	var listDown atomic.Bool
+	inWorld(t, streamtest.Options{
+		Agent: func(t *streamtest.Turn) { t.Say(t.Use(0, streamtest.Tool{Name: "a", Custom: true, Ask: true})[0].Text) },
+		Fault: func(op streamtest.Op) (fault streamtest.Fault) {
+			if op == streamtest.OpList && listDown.Load() {
+				fault.Status = 503
+			}
+			return fault
+		},
+	}, func(w *world) {
+		call := w.ask(stream.Message("hi")).Pending[0]
+		w.after(170*time.Second, func() { listDown.Store(true); w.fake.Drop(streamtest.DropSilence) })
+		w.after(6*time.Minute, func() { listDown.Store(false) })
+		equal(t, "a", w.ask(stream.Allow(call.ID), (&toolbox{takes: 3 * time.Minute}).tools("a")).Text)
+	})
+}

@@ -190,8 +190,8 @@ func (j *judge) awaiting() {
 
 // giveUp fails the turn, after a search of the whole log: a time filter can hide an input.
 func (j *judge) giveUp(why string) {
-	switch s := j.seeker; {
-	case j.caller.Busy, !j.after(j.caller.Freed.Add(patience)): // the session may have been waiting for a tool
+	switch s, freed := j.seeker, j.caller.Freed; {
+	case j.caller.Busy, !freed.IsZero() && !j.idleFor(freed, patience): // the session may have been waiting for a tool
 	case s == nil:
 		j.Over, j.Err = true, fmt.Errorf("%w: %s", ErrNotProcessed, why)
 	case !s.whole:
