@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -150,9 +151,7 @@ func (j *jobs) tools(d *dice) stream.Option {
 		if runs > 1 || !allowed {
 			j.fail("%s %s ran: %d times, allowed %v", call.Name, call.ID, runs, allowed)
 		}
-		select {
-		case <-time.After(oneOf(d, 0, d.upTo(time.Second), d.upTo(time.Minute))):
-		case <-ctx.Done():
+		if pace.Sleep(ctx, oneOf(d, 0, d.upTo(time.Second), d.upTo(time.Minute))) != nil {
 			j.note("%s is cancelled: %v", call.ID, context.Cause(ctx))
 		}
 		return "done", ctx.Err()

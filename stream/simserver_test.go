@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
 
@@ -218,12 +219,7 @@ func (s *sim) network(r *http.Request, next http.RoundTripper) (*http.Response, 
 // delayed makes each request take a round trip.
 func delayed(roundTrip time.Duration) func(*http.Request, http.RoundTripper) (*http.Response, error) {
 	return func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-		travel := func() {
-			select {
-			case <-time.After(roundTrip / 2):
-			case <-r.Context().Done():
-			}
-		}
+		travel := func() { _ = pace.Sleep(r.Context(), roundTrip/2) }
 		travel()
 		defer travel()
 		return next.RoundTrip(r)

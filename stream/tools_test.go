@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -43,10 +44,7 @@ func (b *toolbox) run(ctx context.Context, call stream.ToolCall) (any, error) {
 	b.runs, b.running = append(b.runs, call.Name), b.running+1
 	b.most = max(b.most, b.running)
 	b.mu.Unlock()
-	select {
-	case <-time.After(b.takes):
-	case <-ctx.Done():
-	}
+	_ = pace.Sleep(ctx, b.takes)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.running--; ctx.Err() != nil {
