@@ -48,7 +48,22 @@ func (s *Session) Ask(ctx context.Context, input Input, opts ...Option) (Result,
 	if o.follow {
 		return Result{}, notSent(errors.New("stream: Ask is for one turn, and cannot Follow"))
 	}
-	o.untilAction, o.unread, o.previews = true, true, false
+	o.untilAction = true
+	return s.ask(ctx, input, o)
+}
+
+// Wait returns what the turn at a cursor comes to, once it has ended. Unlike [Session.Ask], it goes
+// on while the session waits for answers, whoever gives them, and it has no default time limit.
+func (s *Session) Wait(ctx context.Context, cursor Cursor, opts ...Option) (Result, error) {
+	o := applyOptions(append([]Option{TimeLimit(0)}, opts...))
+	if o.after, o.follow = cursor, false; cursor == "" {
+		return Result{}, fmt.Errorf("%w: it is empty", ErrCursor)
+	}
+	return s.ask(ctx, Input{}, o)
+}
+
+func (s *Session) ask(ctx context.Context, input Input, o options) (Result, error) {
+	o.unread, o.previews = true, false
 	from, _ := turn.Open(string(o.after), s.id) // the loop reports a bad one
 	t := &tally{Result: Result{Cursor: o.after}, start: o.after, meter: meter{after: from.Newest()}}
 	l := &loop{session: s, opts: o, yield: func(e Event, _ error) bool {

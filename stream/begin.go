@@ -61,7 +61,7 @@ func (l *loop) sendPlain(input Input) (events []backfill.Event, err error) {
 		return nil, err
 	}
 	sent := sending{at: time.Now(), live: l.state.Live}
-	sent.accepted, err = l.session.send(l.ctx, input, nil)
+	sent.accepted, err = l.session.send(l.ctx, input, l.mayPost)
 	if errors.Is(err, ErrUnknownOutcome) {
 		if sent.accepted, events = l.watchForEcho(input); sent.accepted != nil {
 			err = nil
@@ -78,6 +78,14 @@ func (l *loop) sendPlain(input Input) (events []backfill.Event, err error) {
 		l.reopen()
 	}
 	return l.begin(sent, events), nil
+}
+
+// mayPost makes the check of [BeforeSend].
+func (l *loop) mayPost() error {
+	if l.opts.beforeSend == nil {
+		return nil
+	}
+	return l.opts.beforeSend(l.ctx)
 }
 
 // firstResult returns when a custom result's call first had one, if this one repeats that. The API

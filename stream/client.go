@@ -77,6 +77,8 @@ type Client struct {
 	onNotice  func(Notice)
 	store     Store
 
+	givenStore Store
+
 	lifetime context.Context
 	end      context.CancelCauseFunc
 	pacer    *pace.Pacer
@@ -108,7 +110,7 @@ func NewClient(cfg Config) (*Client, error) {
 		store:    cfg.Store,
 		pacer:    pace.New(),
 	}
-	if c.store == nil {
+	if c.givenStore = cfg.Store; c.store == nil {
 		c.store = NewMemoryStore()
 	}
 	if c.ownsHTTP {

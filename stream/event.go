@@ -24,7 +24,15 @@ type Event struct {
 
 	after   turn.Position
 	release *release
+	edge    turn.Edge
 }
+
+// StartsTurn reports whether e is the session.status_running with which a turn begins, rather
+// than one that follows a pause or a retry. A message that joins a turn has none.
+func (e Event) StartsTurn() bool { return e.edge == turn.Starts }
+
+// EndsTurn reports whether e is the idle that closes a turn, or a termination in mid-turn.
+func (e Event) EndsTurn() bool { return e.edge == turn.Ends }
 
 func publicEvent(e *backfill.Event) Event {
 	return Event{ID: e.ID, Type: e.Type, ProcessedAt: e.ProcessedAt, Raw: e.Raw}

@@ -164,6 +164,14 @@ func Document(mediaType string, data []byte) Attachment {
 // DocumentURL attaches a document that the API fetches.
 func DocumentURL(url string) Attachment { return attach("document", object{"type": "url", "url": url}) }
 
+// Titled returns a document with a title, such as its file's name. Other attachments have none.
+func (a Attachment) Titled(title string) Attachment {
+	if a.block["type"] != "document" || title == "" {
+		return a
+	}
+	return Attachment{object{"type": "document", "source": a.block["source"], "title": title}}
+}
+
 func attach(typ string, source object) Attachment {
 	return Attachment{object{"type": typ, "source": source}}
 }

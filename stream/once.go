@@ -157,6 +157,9 @@ func (o *once) post() (sent sending, err error) {
 	sent = sending{at: time.Now(), live: o.state.Live}
 	// Each attempt is recorded first. That fails for a sender that has been given up for dead.
 	sent.accepted, err = o.session.send(o.ctx, o.input, func() error {
+		if err := o.mayPost(); err != nil {
+			return err
+		}
 		attempt.At = time.Now().UnixMicro()
 		return o.save(o.ctx, attempt)
 	})

@@ -1,6 +1,11 @@
 package stream
 
-import "time"
+import (
+	"context"
+	"time"
+
+	"github.com/agentstream/agentstream/internal/turn"
+)
 
 // An Option adjusts [Session.Events], [Session.Turn] or [Session.Ask].
 type Option func(*options)
@@ -8,20 +13,26 @@ type Option func(*options)
 type options struct {
 	after     Cursor
 	lastTurns *int
+	before    Cursor
+	end       turn.Position // before, once it has been read
 	follow    bool
 	previews  bool
 	timeLimit time.Duration // negative until set
-	once      *string
+	onHealth  func(error)
+
+	once       *string
+	beforeSend func(context.Context) error
 
 	tools       map[string]ToolFunc
 	parallel    int
 	toolTimeout time.Duration
+	finishTools context.Context
 	untilAction bool
 	unread      bool // no caller sees the events, so only their order and their end matter
 }
 
 // resumes reports whether the options name a place to start.
-func (o *options) resumes() bool { return o.after != "" || o.lastTurns != nil }
+func (o *options) resumes() bool { return o.after != "" || o.lastTurns != nil || o.before != "" }
 
 // attends reports whether the loop must know of every call that waits.
 func (o *options) attends() bool { return len(o.tools) > 0 || o.untilAction }
@@ -47,6 +58,12 @@ func Previews() Option { return func(o *options) { o.previews = true } }
 // once it has been silent for 5 seconds. [Session.Pending] then has the calls, and the last
 // cursor goes on with the turn.
 func UntilAction() Option { return func(o *options) { o.untilAction = true } }
+
+// BeforeSend has [Session.Turn] or [Session.Ask] call check just before each attempt to POST its
+// input, which can be long after it was called. If check fails, so does the call, with its error.
+func BeforeSend(check func(context.Context) error) Option {
+	return func(o *options) { o.beforeSend = check }
+}
 
 // TimeLimit ends the loop with [ErrTimeLimit] after d of wall clock. The default
 // is 20 minutes; zero or less means no limit.

@@ -28,6 +28,7 @@ type loop struct {
 	log    *attendant
 	state  backfill.State // as of the last events that the log gave
 	runner *runner        // nil without Tools
+	health *health        // nil without OnHealth
 	bell   bell
 
 	prompted bool // its input is a prompt
@@ -91,7 +92,7 @@ func (l *loop) reopen() { l.open(l.reader.Begin(time.Now())) }
 
 func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)
-	out.after = l.reader.Position()
+	out.after, out.edge = l.reader.Position(), l.reader.Edge()
 	if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
 		out.release = l.releaseOf(e)
 	}
@@ -118,7 +119,7 @@ func (l *loop) open(start turn.Start) {
 		defer old.Close() // afterwards, so that a shared stream stays in use
 	}
 	l.state = backfill.State{Behind: true, Partial: true}
-	l.log = &attendant{Log: l.newLog(start), loop: l, lookout: newLookout(start.Start, l.opts.attends())}
+	l.log = &attendant{Log: l.health.watch(l.newLog(start)), loop: l, lookout: newLookout(start.Start, l.opts.attends())}
 }
 
 // closeLog closes the log, if there is one, so that the next is opened afresh.
@@ -133,7 +134,10 @@ func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
 	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
-	if c.hubs == nil || start.Whole {
+	if l.opts.before != "" {
+		cfg.Source, cfg.Relayed = pastSource{src, l.opts.end.Newest()}, true
+	}
+	if c.hubs == nil || start.Whole || cfg.Relayed {
 		cfg.Notify = s.notifier(l.ctx)
 		return follow.New(l.ctx, cfg)
 	}
@@ -156,7 +160,7 @@ func (l *loop) run(ctx context.Context, body func() error) (err error) {
 			l.log.Close()
 		}
 	}()
-	l.ctx = ctx
+	l.ctx, l.health = ctx, newHealth(l.opts.onHealth)
 	if l.bell.set(ctx); len(l.opts.tools) > 0 {
 		l.runner = newRunner(l)
 		defer l.runner.stop()
@@ -188,5 +192,5 @@ func report(yield func(Event, error) bool, err error) {
 
 func (s *Session) newReader(from turn.Position, o options) *turn.Reader {
 	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) { s.client.sent.settle(s.id, key, kind, stamp) }
-	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, InOrder: o.unread, Taken: taken})
+	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, InOrder: o.unread, Until: o.end.Idle(), Taken: taken})
 }

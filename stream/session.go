@@ -30,6 +30,9 @@ func (c *Client) Session(id string) *Session { return &Session{c, strings.TrimSp
 // ID returns the session's id.
 func (s *Session) ID() string { return s.id }
 
+// Store returns the [Config.Store] of the session's Client, which is nil if that was not set.
+func (s *Session) Store() Store { return s.client.givenStore }
+
 // Events yields the session's history and then its live events, until the
 // session terminates or rests: its newest status is an idle that closes a turn,
 // and no input is known to wait. An idle with requires_action does not close a
@@ -64,8 +67,11 @@ func (l *loop) findStart() error {
 		return errors.New("stream: Once needs an input to send")
 	}
 	from, err := turn.Open(string(l.opts.after), l.session.id)
-	if l.opts.after == "" && l.opts.lastTurns != nil {
-		from, err = l.session.turnsBack(l.ctx, *l.opts.lastTurns)
+	if err == nil {
+		l.opts.end, err = l.session.turnEnd(l.opts.before)
+	}
+	if err == nil && l.opts.after == "" && l.opts.lastTurns != nil {
+		from, err = l.session.turnsBack(l.ctx, l.session.reader(l.ctx, 0), l.opts.end, *l.opts.lastTurns)
 	} else if l.opts.unread {
 		from.Rewind() // the turn's answer may be just before the cursor
 	}

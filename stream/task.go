@@ -147,7 +147,9 @@ func (t *task) runOnce(key string) (held string, record callRecord, err error) {
 // run runs the tool within its timeout, and returns the result to send.
 func (t *task) run() Input {
 	timedOut := fmt.Errorf("stream: the tool ran for over %v", t.opts.toolTimeout)
-	ctx, cancel := context.WithTimeoutCause(t.ctx, t.opts.toolTimeout, timedOut)
+	ctx, stop := t.toolContext()
+	defer stop()
+	ctx, cancel := context.WithTimeoutCause(ctx, t.opts.toolTimeout, timedOut)
 	defer cancel()
 	cutShort := func() Input {
 		if errors.Is(context.Cause(ctx), timedOut) {
@@ -178,6 +180,28 @@ func (t *task) run() Input {
 		return result
 	case <-grace.Done():
 		return cutShort()
+	}
+}
+
+// toolContext returns the task's context, or with [FinishTools] one that can outlast the loop.
+func (t *task) toolContext() (context.Context, context.CancelFunc) {
+	finish := t.opts.finishTools
+	if finish == nil {
+		return t.ctx, func() {}
+	}
+	ctx, cancel := t.session.client.bind(context.WithoutCancel(t.ctx))
+	stop := context.AfterFunc(t.ctx, func() {
+		if !t.over() {
+			select {
+			case <-finish.Done():
+			case <-ctx.Done():
+			}
+		}
+		cancel(context.Cause(t.ctx))
+	})
+	return ctx, func() {
+		stop()
+		cancel(nil)
 	}
 }
 

@@ -60,6 +60,11 @@ func ToolLimits(parallel int, timeout time.Duration) Option {
 	}
 }
 
+// FinishTools lets the [Tools] that are running when their loop ends go on until ctx ends, within
+// their timeout. The loop starts no more, and waits for those and sends their results. It is for
+// shutting down. [Client.Close] still cancels them.
+func FinishTools(ctx context.Context) Option { return func(o *options) { o.finishTools = ctx } }
+
 // Typed makes a ToolFunc that decodes the call's input into an In, as encoding/json does.
 // An input that does not fit is an error result, and f is not called.
 func Typed[In, Out any](f func(context.Context, In) (Out, error)) ToolFunc {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,6 +17,9 @@ import (
 type Store interface {
 	CompareAndSwap(ctx context.Context, key, old, value string, ttl time.Duration) (found string, err error)
 }
+
+// ErrStore wraps a Store's errors.
+var ErrStore = errors.New("stream: the Store failed")
 
 const (
 	// LeaseTTL is how long a lease outlasts its holder.
@@ -57,7 +61,7 @@ func (c Claims) attempt(ctx context.Context, key, old, value string, ttl time.Du
 	defer cancel()
 	found, err := c.Store.CompareAndSwap(ctx, key, old, value, ttl)
 	if err != nil {
-		return "", fmt.Errorf("stream: the Store failed: %w", err)
+		return "", fmt.Errorf("%w: %w", ErrStore, err)
 	}
 	return found, nil
 }

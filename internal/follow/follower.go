@@ -16,8 +16,8 @@ type Config struct {
 	Pacer  *pace.Pacer
 	// Notify is told of trouble that the Follower handles. It is called from Next.
 	Notify func(Notice)
-	// Relayed says that the Source's stream is another Follower's log. That one
-	// checks for silence and reports drops.
+	// Relayed says that the Source's stream is not the API's, so that it is not checked for
+	// silence and its drops are not reported. It may be another Follower's log.
 	Relayed bool
 }
 

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,6 +43,9 @@ func retry[T any](ctx context.Context, r Reader, read func() (T, error)) (T, err
 		}
 		delay := backoff.Fail(failure.After)
 		if garbled == maxGarbled || !r.Retrying(failure, backoff.Failures, delay) {
+			if !failure.Answered && garbled == 0 {
+				return value, fmt.Errorf("%w: %w", ErrUnreachable, failure.Err)
+			}
 			return value, failure.Err
 		}
 		if err := pace.Sleep(ctx, delay); err != nil {
@@ -55,11 +59,12 @@ func (r Reader) Status(ctx context.Context) (Status, error) {
 	return retry(ctx, r, func() (Status, error) { return r.Source.Status(ctx) })
 }
 
-// Pages yields the pages from q on. An error is the last value.
+// Pages yields the pages from q on. q's limit, if any, is the first page's. An error is the last value.
 func (r Reader) Pages(ctx context.Context, q Query) iter.Seq2[Page, error] {
-	if q.Limit = wire.MaxPage; q.Backwards {
-		q.Limit = tailLimit
+	if q.Backwards {
+		q.Limit = cmp.Or(q.Limit, tailLimit)
 	}
+	q.Limit = min(cmp.Or(q.Limit, wire.MaxPage), wire.MaxPage)
 	empty := 0
 	return backfill.Pages(func(token string) (Page, string, error) {
 		if q.Token = token; token != "" {

@@ -53,7 +53,9 @@ func (f *Follower) takeStatus(answer Status, now time.Time) {
 	if s.asking = false; !answer.Asked.Before(s.wanted) {
 		s.wanted = time.Time{}
 	}
-	f.asks.answered(answer.Asked)
+	if f.asks.answered(answer.Asked); !f.stream.opened.IsZero() && !f.merge.State().Behind {
+		f.trouble = nil
+	}
 	if answer.Terminated {
 		s.Terminated, s.archived = true, !answer.ArchivedAt.IsZero()
 		f.merge.Terminate(answer.ArchivedAt, now)

@@ -89,7 +89,8 @@ func (h *hub) publish(ctx context.Context, b batch, state backfill.State) error 
 			return ctx.Err()
 		}
 	}
-	if h.trouble = h.log.Trouble(); b.cost == 0 && state == h.state {
+	troubled := h.trouble != nil
+	if h.trouble = h.log.Trouble(); b.cost == 0 && state == h.state && troubled == (h.trouble != nil) {
 		return nil
 	}
 	if b.at = time.Now(); b.cost > 0 {

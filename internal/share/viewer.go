@@ -15,6 +15,8 @@ type viewer struct {
 	skip  int // how many of its events are not wanted
 	state backfill.State
 	loose bool // of the last batch read
+
+	troubled bool // the hub was, when state was taken
 }
 
 // seek moves to the first event that a request needs, and reports whether the ring has them all.
@@ -99,8 +101,8 @@ func (v *viewer) poll() (events []backfill.Event, change <-chan struct{}, err er
 	if v.next < h.end() {
 		state = backfill.State{From: state.From, Skew: state.Skew, Opened: state.Opened, Behind: true, Partial: true}
 	}
-	if read || state != v.state {
-		v.state = state
+	if troubled := h.trouble != nil; read || state != v.state || troubled != v.troubled {
+		v.state, v.troubled = state, troubled
 		return events, nil, nil
 	}
 	if h.err != nil {

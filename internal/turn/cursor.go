@@ -123,12 +123,22 @@ func FirstTurn(session string) Position {
 	return Position{seed: seedOf(session), phase: phaseTaken, flags: inTurn}
 }
 
-// AfterIdle returns the place just after a listed idle, as if a log had begun with it.
-func AfterIdle(session string, idle *backfill.Event) Position {
+// AfterIdle returns the place just after a listed idle, as if a log had begun with it. ran is
+// the stamp at which the idle's turn last began to run, or 0. Nothing from before the idle is
+// yielded, so the overlap only has to find the idle itself, and need not reach past ran.
+func AfterIdle(session string, idle *backfill.Event, ran int64) Position {
 	return Position{
 		seed: seedOf(session), phase: phaseOfIdle(idle), first: idle.Key, start: idle.Stamp,
-		mark: backfill.Mark{Floor: max(idle.Stamp-backfill.Overlap, 0), Newest: idle.Stamp, Sum: idle.Key, Count: 1},
+		mark: backfill.Mark{Floor: max(idle.Stamp-backfill.Overlap, min(ran, idle.Stamp)), Newest: idle.Stamp, Sum: idle.Key, Count: 1},
 	}
+}
+
+// Idle returns the idle of a position that [AfterIdle] made, and otherwise 0.
+func (p *Position) Idle() backfill.Key {
+	if p.phase.closed() && p.mark.Count == 1 && p.mark.Sum == p.first && p.mark.Newest == p.start {
+		return p.first
+	}
+	return 0
 }
 
 // Open reads a cursor of a session. The empty cursor is the session's start.

@@ -82,9 +82,10 @@ func (r *Reader) deliver(e *backfill.Event) {
 		if !r.going() {
 			return
 		}
-		fresh := r.count(e)
+		fresh, before := r.count(e), r.session.phase
 		r.track(e, fresh)
 		if fresh {
+			r.edge = edgeOf(e, before, r.session.phase)
 			r.emit(e)
 		}
 	}
@@ -139,6 +140,8 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 	case e.Kind == backfill.Terminated:
 		r.end, r.unmatched = turnEnded, nil
 		r.turn.flags &^= inTurn | interrupting
+	case e.Kind == backfill.Idle && e.Key == r.opts.Until:
+		r.end, r.unmatched = turnEnded, nil
 	case e.Kind == backfill.Idle && phase.closed():
 		if phase.halted() {
 			r.queue.stopWaiting(true)
@@ -272,6 +275,7 @@ func (r *Reader) deliverAhead(e *backfill.Event) {
 	switch {
 	case !e.Kind.Input():
 		if r.count(e) {
+			r.edge = edgeOf(e, r.session.phase, r.session.phase)
 			r.emit(e)
 		}
 	case (e.ID != "" || e.Stamp != 0) && !r.window.Has(e.Key):

@@ -99,6 +99,10 @@ func (j *judge) decide() {
 		j.awaiting()
 	case r.matcher != nil:
 		j.matching()
+	case r.opts.Until != 0:
+		if j.covered(r.began, r.began) {
+			j.Over, j.Err = true, fmt.Errorf("%w: the turn's end to stop at does not come after the start", ErrCursor)
+		}
 	case r.reached < r.target && !state.Live && !j.covered(r.began, r.began.Add(backfill.LongLag)):
 	case phase == phaseTaken:
 		j.taken()
@@ -203,7 +207,7 @@ func (j *judge) giveUp(why string) {
 
 // matching judges a loop whose cursor the log has yet to reach.
 func (j *judge) matching() {
-	if at, m := j.unmatched, j.matcher; m.short() && !m.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
+	if at, m := j.unmatched, j.matcher; j.opts.Until == 0 && m.short() && !m.news && j.listLags(j.state) && at.phase.closed() && j.rests(at.phase) {
 		j.Over = true // the list lags, and nothing has happened since the cursor
 		return
 	}

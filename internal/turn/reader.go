@@ -17,6 +17,8 @@ type Options struct {
 	Follow, Previews bool
 	// InOrder keeps events from flowing on ahead of a gap, however long that takes to close.
 	InOrder bool
+	// Until, if not 0, is an idle after which nothing is yielded.
+	Until backfill.Key
 	// Taken is told of each input that the log shows taken up, with its stamp or its turn's.
 	Taken func(key backfill.Key, kind backfill.Kind, stamp int64)
 }
@@ -35,6 +37,7 @@ type Reader struct {
 	accepted  []backfill.Event // the turn's own inputs that are still to be yielded
 	unmatched *Position        // an unmatched cursor, which says where the turn stands until its events have been repeated
 	end       ending
+	edge      Edge // of the event that is being yielded
 	reading
 	yield func(*backfill.Event) bool // during Step; nil once it has returned false
 }
@@ -202,6 +205,9 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 // Yielded reports whether a stamped event of the window has been yielded, by this loop or before its cursor.
 func (r *Reader) Yielded(key backfill.Key) bool { return r.window.Has(key) }
 
+// Edge says, during a yield, whether the event starts or ends a turn.
+func (r *Reader) Edge() Edge { return r.edge }
+
 // Ended reports whether r has yielded its last event.
 func (r *Reader) Ended() bool { return r.end != notEnded }
 
@@ -211,4 +217,5 @@ func (r *Reader) emit(e *backfill.Event) {
 	if r.yield != nil && !r.yield(e) {
 		r.yield = nil
 	}
+	r.edge = 0
 }

@@ -49,6 +49,26 @@ func phaseOfIdle(e *backfill.Event) phase {
 	return phaseOtherStop
 }
 
+// An Edge is an event's place in its turn. Zero is any place but the two ends.
+type Edge uint8
+
+// The kinds of Edge.
+const (
+	Starts Edge = iota + 1
+	Ends
+)
+
+// edgeOf returns the edge of an event that takes a session from one phase to another.
+func edgeOf(e *backfill.Event, before, after phase) Edge {
+	switch {
+	case e.Kind == backfill.Running && (before.resting() || before == phaseTaken):
+		return Starts
+	case after.closed() && !before.resting():
+		return Ends
+	}
+	return 0
+}
+
 // lateStamp is how soon after a turn's idle, in microseconds, a server may stamp that turn's own prompt.
 const lateStamp = 100_000
 
