@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"slices"
 
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -15,58 +15,77 @@ import (
 // By default no tool result, system message or upstream error body is written,
 // and no tool input except that of a call which needs confirming.
 type Encoder struct {
-	w     io.Writer
-	opts  Options
-	lines []Line
-	buf   []byte
+	w        io.Writer
+	opts     Options
+	narrator relay.Narrator
+	frames   *frames // nil unless the lines go out as server-sent events
+
+	// For the event at hand. texts[i] stands for lines[i].Text, and there are none after Options.Map.
+	updates []relay.Update
+	lines   []Line
+	texts   []relay.Text
+	buf     []byte
 
 	last       stream.Event // the newest event; its cursor is made only when needed
 	stopReason string
-	previews   []string // the ids of messages with deltas written and no end yet
-	overlaps   bool     // the reader may have had deltas that are about to come again
+	overlaps   bool // the reader may have had deltas that are about to come again
 	closed     bool
 }
+
+// maxKept is the size of the largest buffer that is kept for the next event.
+const maxKept = 256 << 10
 
 var errClosed = errors.New("ndjson: the closing line has been written")
 
 // NewEncoder returns an Encoder that writes to w.
 func NewEncoder(w io.Writer, opts *Options) *Encoder {
-	o := withDefaults(opts)
-	return &Encoder{w: w, opts: o, stopReason: o.Cursor.StopReason(), overlaps: o.Cursor != ""}
+	enc := &Encoder{w: w}
+	if opts != nil {
+		enc.opts = *opts
+	}
+	enc.narrator.CustomInput = enc.opts.CustomToolInput
+	enc.resume(enc.opts.Cursor)
+	return enc
 }
+
+// resume sets where the events start.
+func (enc *Encoder) resume(cursor stream.Cursor) {
+	enc.opts.Cursor, enc.stopReason, enc.overlaps = cursor, cursor.StopReason(), cursor != ""
+}
+
+// cursor returns the place after all that has been encoded.
+func (enc *Encoder) cursor() stream.Cursor { return cmp.Or(enc.last.Cursor(), enc.opts.Cursor) }
 
 // Encode writes the lines for one event.
 func (enc *Encoder) Encode(event stream.Event) error {
 	if enc.closed {
 		return errClosed
 	}
-	lines := enc.lines[:0]
+	enc.lines, enc.texts = enc.lines[:0], enc.texts[:0]
 	if enc.opts.Raw {
-		lines = append(lines, Line{Type: TypeEvent, ID: event.ID, Event: event.Raw})
+		enc.add(Line{Type: TypeEvent, ID: event.ID, Event: event.Raw}, nil)
 	} else {
-		lines = enc.appendLines(lines, &event)
-		for _, call := range event.Runnable() {
-			lines = append(lines, enc.callLine(call))
+		enc.updates = enc.narrator.Append(enc.updates[:0], &event)
+		for i := range enc.updates {
+			enc.addLineOf(&enc.updates[i])
 		}
 	}
-	enc.lines = lines
-	if enc.opts.Map != nil {
-		lines = enc.opts.Map(event, lines)
-		for i := range lines {
-			if err := lines[i].check(); err != nil {
-				return err
-			}
-		}
+	lines, err := enc.mapped(&event)
+	if err != nil {
+		return err
 	}
 
-	enc.buf = enc.buf[:0]
 	stored := event.Type != "event_delta" && event.Type != "event_start"
-	for _, line := range lines {
+	for i := range lines {
+		line, text := lines[i], relay.Text(nil)
+		if i < len(enc.texts) {
+			text = enc.texts[i]
+		}
 		line.ID, line.Cursor = cmp.Or(line.ID, event.ID), ""
-		if len(lines) == 1 && stored {
+		if i == len(lines)-1 && stored {
 			line.Cursor, enc.overlaps = event.Cursor(), false
 		}
-		enc.buf, lines = line.appendTo(enc.buf), lines[1:]
+		enc.put(&line, text, event.ID)
 	}
 	if err := enc.write(); err != nil {
 		return err
@@ -80,31 +99,110 @@ func (enc *Encoder) Encode(event stream.Event) error {
 	return nil
 }
 
+// mapped returns the lines at hand, as Options.Map leaves them.
+func (enc *Encoder) mapped(event *stream.Event) ([]Line, error) {
+	if enc.opts.Map == nil {
+		return enc.lines, nil
+	}
+	for i, text := range enc.texts {
+		enc.lines[i].Text = text.String()
+	}
+	enc.texts = enc.texts[:0]
+	lines := enc.opts.Map(*event, enc.lines)
+	for i := range lines {
+		if err := lines[i].check(); err != nil {
+			return nil, err
+		}
+	}
+	return lines, nil
+}
+
+func (enc *Encoder) add(line Line, text relay.Text) {
+	enc.lines, enc.texts = append(enc.lines, line), append(enc.texts, text)
+}
+
+// spellings has the type and the kind of each update's line.
+var spellings = [...]struct{ typ, kind string }{
+	relay.TurnStart:   {TypeTurnStart, ""},
+	relay.TurnEnd:     {TypeTurnEnd, ""},
+	relay.User:        {TypeUser, ""},
+	relay.Writing:     {TypeDiscard, ""},
+	relay.Delta:       {TypeDelta, ""},
+	relay.Discard:     {TypeDiscard, ""},
+	relay.Message:     {TypeText, ""},
+	relay.Thinking:    {TypeStatus, "thinking"},
+	relay.ToolUse:     {TypeStatus, "tool_use"},
+	relay.Confirm:     {TypeAction, "confirm"},
+	relay.CustomTool:  {TypeAction, "custom_tool"},
+	relay.Answered:    {TypeStatus, "answered"},
+	relay.ToolResult:  {TypeStatus, "tool_result"},
+	relay.Interrupted: {TypeStatus, "interrupted"},
+	relay.Trouble:     {TypeStatus, "session_error"},
+}
+
+func (enc *Encoder) addLineOf(u *relay.Update) {
+	line, text := Line{Type: spellings[u.Kind].typ, Kind: spellings[u.Kind].kind, ID: u.ID}, relay.Text(nil)
+	switch u.Kind {
+	case relay.Writing:
+		if !enc.overlaps {
+			return
+		}
+	case relay.User, relay.Delta, relay.Message:
+		text, line.Attachments = u.Text, u.Attachments
+	case relay.ToolUse, relay.Confirm, relay.CustomTool:
+		line.Name, line.Label, line.Input = u.Call.Name, u.Label(), u.Call.Input
+	case relay.Answered, relay.ToolResult:
+		line.ToolUseID, line.OK = u.Call.ID, u.OK
+	case relay.Trouble:
+		line.Message = u.Text.String()
+	case relay.TurnEnd:
+		line.StopReason = u.Text.String()
+	}
+	enc.add(line, text)
+}
+
 // Close writes the closing line for a loop that ended with err: done for nil, and
 // otherwise an error line, which has a stable code and none of err's text. It
 // does not close the writer.
 func (enc *Encoder) Close(err error) error {
-	if err != nil {
-		return enc.end(failureOf(err).line())
-	}
-	return enc.end(Line{Type: TypeDone, StopReason: enc.stopReason})
-}
-
-func (enc *Encoder) end(closing Line) error {
 	if enc.closed {
 		return errClosed
 	}
-	enc.closed, enc.buf = true, enc.buf[:0]
-	if closing.Type == TypeDone {
-		for _, line := range enc.discardAll(nil) {
-			enc.buf = line.appendTo(enc.buf)
+	enc.closed = true
+	closing := Line{Type: TypeDone, StopReason: enc.stopReason}
+	switch {
+	case err == nil:
+		for _, u := range enc.narrator.Discard(nil) {
+			enc.put(&Line{Type: TypeDiscard, ID: u.ID}, nil, "")
 		}
+	case errors.Is(err, relay.ErrSegmentOver):
+		closing = Line{Type: TypeSegmentEnd}
+	default:
+		closing = errorLine(relay.FailureOf(err))
 	}
 	if closing.Code != "bad_cursor" {
-		closing.Cursor = cmp.Or(enc.last.Cursor(), enc.opts.Cursor)
+		closing.Cursor = enc.cursor()
 	}
-	enc.buf = closing.appendTo(enc.buf)
+	return enc.say(closing)
+}
+
+func errorLine(f relay.Failure) Line {
+	return Line{Type: TypeError, Code: f.Code, Message: f.Message, Retryable: f.Retryable}
+}
+
+// say writes a line that is made from no event.
+func (enc *Encoder) say(line Line) error {
+	enc.put(&line, nil, "")
 	return enc.write()
+}
+
+// put adds a line to the next write. eventID is that of the event that it is made from, if any.
+func (enc *Encoder) put(line *Line, text relay.Text, eventID string) {
+	if enc.frames != nil {
+		enc.buf = enc.frames.append(enc.buf, line, text, eventID, enc.cursor)
+	} else {
+		enc.buf = append(line.appendTo(enc.buf, text), '\n')
+	}
 }
 
 func (enc *Encoder) write() error {
@@ -112,96 +210,8 @@ func (enc *Encoder) write() error {
 		return nil
 	}
 	_, err := enc.w.Write(enc.buf)
-	enc.buf = recycle(enc.buf)
+	if enc.buf = enc.buf[:0]; cap(enc.buf) > maxKept {
+		enc.buf = nil
+	}
 	return err
-}
-
-// recycle empties a buffer, and lets go of one that a large event has grown.
-func recycle(buf []byte) []byte {
-	if cap(buf) > 4*sendBuffer {
-		return nil
-	}
-	return buf[:0]
-}
-
-// appendLines appends what a browser should see of an event, but for the custom calls that
-// it allows. A custom call has no line until it waits for something.
-func (enc *Encoder) appendLines(lines []Line, event *stream.Event) []Line {
-	switch event.Type {
-	case "event_start", "event_delta":
-		return enc.appendPreview(lines, event)
-	case "agent.message":
-		enc.previews = slices.DeleteFunc(enc.previews, func(id string) bool { return id == event.ID })
-		return append(lines, Line{Type: TypeText, Text: event.Text()})
-	case "span.model_request_end", "session.status_idle", "session.status_terminated":
-		return enc.discardAll(lines)
-	case "user.message":
-		return append(lines, Line{Type: TypeUser, Text: event.Text()})
-	case "user.interrupt":
-		return append(lines, Line{Type: TypeStatus, Kind: "interrupted"})
-	case "agent.thinking":
-		return append(lines, Line{Type: TypeStatus, Kind: "thinking"})
-	case "session.error":
-		return append(lines, Line{Type: TypeStatus, Kind: "session_error", Message: describeSessionError(event)})
-	}
-	if call, ok := event.ToolCall(); ok && call.ID == event.ID && (call.NeedsConfirmation || event.Type != "agent.custom_tool_use") {
-		return append(lines, enc.callLine(call))
-	}
-	if result, ok := event.ToolResult(); ok {
-		return append(lines, Line{Type: TypeStatus, Kind: "tool_result", ToolUseID: result.CallID, OK: !result.IsError})
-	}
-	if confirmation, ok := event.Confirmation(); ok {
-		return append(lines, Line{Type: TypeStatus, Kind: "answered", ToolUseID: confirmation.CallID, OK: confirmation.Allowed})
-	}
-	return lines
-}
-
-func (enc *Encoder) callLine(call stream.ToolCall) Line {
-	line := Line{Type: TypeStatus, Kind: "tool_use", ID: call.ID, Name: call.Name, Label: call.Name}
-	if call.Server != "" {
-		line.Label = call.Server + ": " + call.Name
-	}
-	switch {
-	case call.Custom:
-		if line.Type, line.Kind = TypeAction, "custom_tool"; enc.opts.CustomToolInput {
-			line.Input = call.Input
-		}
-	case call.NeedsConfirmation:
-		line.Type, line.Kind, line.Input = TypeAction, "confirm", call.Input
-	}
-	return line
-}
-
-func (enc *Encoder) appendPreview(lines []Line, event *stream.Event) []Line {
-	preview, _ := event.Preview()
-	if event.Type == "event_start" {
-		if enc.overlaps && preview.Type == "agent.message" {
-			// A shared stream repeats a preview from its start.
-			return append(lines, Line{Type: TypeDiscard, ID: preview.EventID})
-		}
-		return lines
-	}
-	if !slices.Contains(enc.previews, preview.EventID) {
-		enc.previews = append(enc.previews, preview.EventID)
-	}
-	return append(lines, Line{Type: TypeDelta, ID: preview.EventID, Text: preview.Text})
-}
-
-func (enc *Encoder) discardAll(lines []Line) []Line {
-	for _, id := range enc.previews {
-		lines = append(lines, Line{Type: TypeDiscard, ID: id})
-	}
-	enc.previews = enc.previews[:0]
-	return lines
-}
-
-// describeSessionError leaves out the upstream's own words, which can name servers and accounts.
-func describeSessionError(event *stream.Event) string {
-	switch failure, _ := event.SessionError(); failure.RetryStatus {
-	case "retrying":
-		return "The agent hit an error and is retrying."
-	case "exhausted":
-		return "The agent hit an error and has given up on this turn."
-	}
-	return "The agent hit an error."
 }

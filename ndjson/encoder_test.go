@@ -39,7 +39,7 @@ const done = `{"type":"done","stop_reason":"end_turn",C}`
 
 func TestDefaultLinesKeepSecretsBack(t *testing.T) {
 	equal(t, []string{
-		`{"type":"user","id":"1","text":"a\n\"<b>\"\u001b",C}`,
+		`{"type":"user","id":"1","text":"a\n\"\u003cb\u003e\"\u001b",C}`,
 		`{"type":"status","kind":"thinking","id":"3",C}`,
 		`{"type":"status","kind":"tool_use","id":"4","name":"find","label":"wiki: find",C}`,
 		`{"type":"status","kind":"tool_result","id":"5","tool_use_id":"4","ok":false,C}`,
@@ -48,6 +48,10 @@ func TestDefaultLinesKeepSecretsBack(t *testing.T) {
 		`{"type":"action","kind":"custom_tool","id":"8","name":"mine","label":"mine",C}`,
 		`{"type":"status","kind":"session_error","id":"9","message":"The agent hit an error and is retrying.",C}`,
 		`{"type":"text","id":"11","text":"",C}`,
+		`{"type":"text","id":"12","text":"a\nb",C}`,
+		`{"type":"status","kind":"session_error","id":"13","message":"One of the agent's tools is not available.",C}`,
+		`{"type":"user","id":"14","text":"","attachments":[{"kind":"image"},{"kind":"document","name":"a.txt","media_type":"text/plain"}],C}`,
+		`{"type":"turn_end","id":"end","stop_reason":"end_turn",C}`,
 		done,
 	}, encode(t, nil,
 		`{"id":"1","type":"user.message","content":[{"type":"text","text":"a\n\"<b>\"\u001b"}]}`,
@@ -60,7 +64,11 @@ func TestDefaultLinesKeepSecretsBack(t *testing.T) {
 		`{"id":"8","type":"agent.custom_tool_use","name":"mine","evaluated_permission":"allow","input":{"q":"SECRET"}}`,
 		`{"id":"9","type":"session.error","error":{"message":"SECRET","retry_status":{"type":"retrying"}}}`,
 		`{"id":"10","type":"future.thing","text":"SECRET"}`,
-		`{"id":"11","type":"agent.message","content":[{"type":"redacted"}]}`))
+		`{"id":"11","type":"agent.message","content":[{"type":"redacted"}]}`,
+		`{"id":"12","type":"agent.message","content":[{"text":"a\n","type":"text"},{"type":"other","text":"SECRET"},{"type":"text","text":null},7,{"type":"text","text":"b"}]}`,
+		`{"id":"13","type":"session.error","error":{"type":"mcp_connection_failed_error","message":"SECRET","retry_status":{"type":"exhausted"}}}`,
+		`{"id":"14","type":"user.message","content":[{"type":"image","source":{"type":"url","url":"SECRET"}},`+
+			`{"type":"document","title":"a.txt","source":{"type":"text","media_type":"text/plain","data":"SECRET"}}]}`))
 }
 
 func TestRawModeCarriesEventsWhole(t *testing.T) {

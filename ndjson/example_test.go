@@ -30,7 +30,7 @@ func serveOnce(handler http.Handler, r *http.Request) {
 	handler.ServeHTTP(w, r)
 	dec := ndjson.NewDecoder(w.Body)
 	for line, err := dec.Next(); err == nil; line, err = dec.Next() {
-		fmt.Println(w.Code, line.Type, line.Text+line.StopReason+line.Code)
+		fmt.Println(w.Code, strings.TrimSpace(line.Type+" "+line.Text+line.StopReason+line.Code))
 	}
 }
 
@@ -52,7 +52,9 @@ func ExampleNewHandler() {
 	// Output:
 	// 401 error refused
 	// 200 user Hello
+	// 200 turn_start
 	// 200 text You said: Hello
+	// 200 turn_end end_turn
 	// 200 done end_turn
 }
 
@@ -72,7 +74,9 @@ func ExampleRelay() {
 	serveOnce(http.HandlerFunc(summarise), httptest.NewRequest(http.MethodPost, "/", nil))
 	// Output:
 	// 200 user Summarise
+	// 200 turn_start
 	// 200 text You said: Summarise
+	// 200 turn_end end_turn
 	// 200 done end_turn
 }
 

@@ -1,7 +1,6 @@
 package ndjson
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -9,6 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -20,124 +21,183 @@ type HandlerOptions struct {
 	// Previews streams messages as they are written, in delta lines.
 	Previews bool
 
-	// Prompt builds a turn's input from a POST of your own design, in place of
-	// {"message":…}. It runs after resolve, for any body but an interrupt or an answer.
+	// Prompt builds a turn's input from a POST of your own design, in place of {"message":…}. It runs
+	// after resolve, for any body but an interrupt or an answer. If it makes another input of a
+	// repeated POST, that is not sent either, but its client hears only send_unknown.
 	Prompt func(*http.Request) (stream.Input, error)
 
-	// ToolResults lets the client answer custom tool calls. It turns on CustomToolInput.
-	ToolResults bool
+	// The rest are those of [relay.Options]. ToolResults also turns on CustomToolInput.
 
-	// MaxBody limits a request's body. The default is 1 MiB.
-	MaxBody int64
-
-	// TimeLimit ends a response with a retryable error. The default is 20 minutes.
-	TimeLimit time.Duration
-
-	// CrossOrigin decides which POSTs are cross-site. The default trusts no other origin.
-	CrossOrigin *http.CrossOriginProtection
-
-	// Logger gets the errors whose text the client does not. The default is [slog.Default].
-	Logger *slog.Logger
+	Tools          map[string]stream.ToolFunc
+	ToolTimeout    time.Duration
+	OnTurn         func(ctx context.Context, session *stream.Session, cursor stream.Cursor)
+	ToolResults    bool
+	MaxBody        int64
+	MaxAttachments int64
+	TimeLimit      time.Duration
+	CrossOrigin    *http.CrossOriginProtection
+	Logger         *slog.Logger
 }
 
 // NewHandler returns an endpoint for one conversation per request:
 //
-//	POST {"message":"…"}                    sends it, and streams that turn
-//	GET ?cursor=…                           resumes
+//	POST {"message":"…"}                    sends it, and streams that turn; once for each ?message_id=…
 //	GET                                     replays the conversation, and the running turn to its end
+//	GET ?cursor=…                           resumes
+//	GET ?follow=1&turns=10                  replays the last ten turns, and goes on across turns
 //	POST {"interrupt":true}                 204
 //	POST {"confirm":{"id":…,"allow":…}}     204; "reason" may explain a refusal
 //	POST {"tool_result":{"id":…,"text":…}}  204; only with [HandlerOptions.ToolResults]
 //
-// resolve runs on every well-formed request. It authenticates the caller, and picks
-// or creates the session; it may read the body. The handler takes no session id from
-// the client. To refuse, return a [*Refusal]. NewHandler panics if resolve is nil.
+// With "Accept: text/event-stream" the lines go out as server-sent events. docs/protocol.md has the rest.
+//
+// resolve runs on every well-formed request. It authenticates the caller, and returns their session;
+// it may read the body. If they have none, it creates one for a request that [relay.NeedsSession], and
+// may otherwise return nil and no error. The handler takes no session id from the client. To refuse,
+// return a [*Refusal]. NewHandler panics if resolve is nil.
 func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *HandlerOptions) http.Handler {
-	if resolve == nil {
-		panic("ndjson: NewHandler needs a resolve function")
-	}
-	h := &handler{resolve: resolve}
+	h := &handler{}
 	if opts != nil {
 		h.HandlerOptions = *opts
 	}
-	if h.MaxBody <= 0 {
-		h.MaxBody = 1 << 20
-	}
-	h.CrossOrigin = cmp.Or(h.CrossOrigin, http.NewCrossOriginProtection())
-	h.CustomToolInput = h.CustomToolInput || h.ToolResults
-	if h.TimeLimit > 0 {
-		h.loop = append(h.loop, stream.TimeLimit(h.TimeLimit))
-	}
-	if h.Previews {
-		h.loop = append(h.loop, stream.Previews())
-	}
+	h.endpoint = relay.NewEndpoint(resolve, &relay.Options{
+		Timing: h.timing(), Tools: h.Tools, ToolTimeout: h.ToolTimeout, OnTurn: h.OnTurn, ToolResults: h.ToolResults,
+		MaxBody: h.MaxBody, MaxAttachments: h.MaxAttachments, TimeLimit: h.TimeLimit, CrossOrigin: h.CrossOrigin, Logger: h.Logger,
+	}, h.Previews)
+	h.Cursor = ""
 	return h
 }
 
 type handler struct {
 	HandlerOptions
-	resolve func(*http.Request) (*stream.Session, error)
-	loop    []stream.Option
+	endpoint *relay.Endpoint
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	began := time.Now()
-	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok {
-		shutdownOf(server) // so that a shutdown during resolve is not missed
-	}
-	req, session, err := h.prepare(w, r)
-	switch {
-	case err != nil:
-		failureOf(err).respond(w)
-	case req.control:
-		err = send(w, r, session, req.input)
-	default:
-		opts := h.Options
-		if opts.Cursor = req.cursor; opts.Segment > 0 {
-			// The host's clock has been running since the request came in.
-			opts.Segment = max(opts.Segment-time.Since(began), opts.Segment/4)
+	out := newResponse(r, &h.Options)
+	h.endpoint.Serve(w, r, out, func(x *relay.Exchange) error {
+		out.narrator = x.Narrator()
+		out.narrator.CustomInput = h.CustomToolInput || h.ToolResults
+		q, err := parseQuery(r, out.frames)
+		switch {
+		case r.Method != http.MethodGet && r.Method != http.MethodPost:
+			w.Header().Set("Allow", "GET, POST")
+			return relay.BadRequest("The method must be GET or POST.").With(http.StatusMethodNotAllowed)
+		case err != nil:
+			return err
+		case r.Method == http.MethodPost:
+			return h.post(w, x, out, q.messageID)
+		case q.ended:
+			return noContent(w, nil)
+		case q.messageID != "":
+			return noContent(w, mayRepeat(x, q.age))
 		}
-		err = Relay(w, r, h.source(r, session, req), &opts)
-	}
-	if err != nil && failureOf(err).worthLogging() {
-		cmp.Or(h.Logger, slog.Default()).ErrorContext(r.Context(), "agentstream: relay failed", "cause", err)
-	}
+		return get(x, out, q)
+	})
 }
 
-// prepare does all that comes before the first call to the API. A bad request is
-// refused before resolve, which may create a session.
-func (h *handler) prepare(w http.ResponseWriter, r *http.Request) (req request, session *stream.Session, err error) {
-	if req, err = h.parse(w, r); err != nil {
-		return req, nil, err
+// noContent answers a request that has no lines, unless it has failed.
+func noContent(w http.ResponseWriter, err error) error {
+	if err == nil {
+		w.Header().Set("Cache-Control", "no-store")
+		w.WriteHeader(http.StatusNoContent)
 	}
-	req.rewind(r)
-	if session, err = h.resolve(r); err == nil && session == nil {
-		err = errors.New("ndjson: resolve returned neither a session nor an error")
-	}
-	if err == nil && req.custom {
-		req.rewind(r)
-		req.input, err = h.Prompt(r)
-	}
-	return req, session, err
+	return err
 }
 
-func (h *handler) source(r *http.Request, session *stream.Session, req request) source {
-	return func(ctx context.Context) iter.Seq2[stream.Event, error] {
-		if r.Method == http.MethodPost {
-			return session.Turn(ctx, req.input, h.loop...)
-		}
-		return session.Events(ctx, append([]stream.Option{stream.After(req.cursor)}, h.loop...)...)
-	}
-}
-
-// send passes on an interrupt or an answer. Its effects show in the response that is already open.
-func send(w http.ResponseWriter, r *http.Request, session *stream.Session, input stream.Input) error {
-	ctx, release := outlast(r.Context())
-	defer release(true)
-	if _, err := session.Send(ctx, input); err != nil {
-		failureOf(err).respond(w)
+// post refuses a bad request before resolve, which may create a session. The effects of
+// an interrupt or an answer show in the response that is already open.
+func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, id string) error {
+	body, err := h.parseBody(x)
+	if err != nil {
 		return err
 	}
-	w.WriteHeader(http.StatusNoContent)
+	if _, err := x.Resolve(!body.control()); err != nil {
+		return err
+	}
+	switch confirm, result := body.Confirm, body.ToolResult; {
+	case body.Interrupt:
+		return noContent(w, x.Stop())
+	case confirm != nil:
+		return noContent(w, x.Confirm(confirm.ID, *confirm.Allow, confirm.Reason))
+	case result != nil:
+		return noContent(w, x.Result(result.ID, result.Text, result.IsError))
+	case h.Prompt == nil:
+		return x.Stream(x.Turn(body.input, id, stream.OnHealth(out.health)))
+	}
+	input, err := h.Prompt(x.Request())
+	if err != nil {
+		return err
+	}
+	return x.Stream(replacing(stream.ErrKeyReused, stream.ErrUnknownOutcome, x.Turn(input, id, stream.OnHealth(out.health))))
+}
+
+// mayRepeat answers a reader that asks whether it is safe to repeat a POST.
+func mayRepeat(x *relay.Exchange, age time.Duration) error {
+	_, err := x.Resolve(false)
+	if err == nil && !x.MayRepeat(age) {
+		return relay.FailureOf(stream.ErrUnknownOutcome).With(http.StatusConflict)
+	}
+	return err
+}
+
+func get(x *relay.Exchange, out *response, q query) error {
+	session, err := x.Resolve(false)
+	if err != nil {
+		return err
+	}
+	out.resume(q.cursor)
+	out.down = q.report
+	opts := []stream.Option{stream.Before(q.before), stream.OnHealth(out.health)}
+	source := func(ctx context.Context) iter.Seq2[stream.Event, error] {
+		if q.report {
+			_ = out.say(Line{Type: TypeHeartbeat})
+		}
+		if err := findStart(ctx, session, out, q); err != nil {
+			return func(yield func(stream.Event, error) bool) { yield(stream.Event{}, err) }
+		}
+		return x.Events(ctx, out.opts.Cursor, opts...)
+	}
+	if q.follow {
+		opts, source = append(opts, stream.Follow()), replacing(stream.ErrTimeLimit, relay.ErrSegmentOver, source)
+	}
+	return x.Stream(source)
+}
+
+// sessionPoll is how often a reader that follows a caller with no session has resolve asked again.
+const sessionPoll = 3 * time.Second
+
+// findStart gives out a cursor, if the request has none and does not start at the session's start.
+func findStart(ctx context.Context, session *stream.Session, out *response, q query) error {
+	switch {
+	case q.cursor != "":
+	case session == nil && q.follow:
+		_ = out.say(Line{Type: TypeStatus, Kind: kindNoSession})
+		_ = pace.Sleep(ctx, sessionPoll)
+		return relay.ErrSegmentOver
+	case session != nil && q.turns >= 0:
+		start, err := session.TurnsBefore(ctx, q.before, q.turns)
+		if err != nil || start == "" {
+			return err
+		}
+		out.resume(start)
+		return out.say(Line{Type: TypeEarlier, Cursor: start})
+	}
 	return nil
+}
+
+// replacing returns a source that fails with one error where another would with a second.
+func replacing(from, to error, source relay.Source) relay.Source {
+	return func(ctx context.Context) iter.Seq2[stream.Event, error] {
+		return func(yield func(stream.Event, error) bool) {
+			for event, err := range source(ctx) {
+				if err != nil && errors.Is(err, from) {
+					err = to
+				}
+				if !yield(event, err) {
+					return
+				}
+			}
+		}
+	}
 }

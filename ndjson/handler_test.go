@@ -26,6 +26,20 @@ func TestBadRequestsNameTheCauseAndReachNothing(t *testing.T) {
 		{"DELETE", "", "", nil, 405, "GET or POST"},
 		{"GET", "?cursor=nonsense", "", nil, 400, "cursor"},
 		{"GET", "?cursor=%zz", "", nil, 400, "query"},
+		{"GET", "?turns=-1", "", nil, 400, `"turns"`},
+		{"GET", "?follow=maybe", "", nil, 400, `"follow"`},
+		{"GET", "?follow=1&before=x", "", nil, 400, `"before"`},
+		{"GET", "?turns=1&before=x", "", nil, 400, "cursor"},
+		{"GET", "?message_id=m", "", nil, 400, "redirect"},
+		{"POST", "?message_id=" + strings.Repeat("m", 201), hi, nil, 400, "200 bytes"},
+		{"POST", "", `{"attachments":[{"name":"a.exe","media_type":"application/x-msdownload","data":"TVo="}]}`, nil, 400, `"a.exe" is not of a type`},
+		{"POST", "", `{"attachments":[{"media_type":"image/png","data":"?"}]}`, nil, 400, `"1" has "data" that is not base64`},
+		{"POST", "", `{"attachments":[{"media_type":"image/png","url":"https://a.test"}]}`, nil, 400, "is empty"},
+		{"POST", "", `{"attachments":[{"media_type":"text/plain","data":"/w=="}]}`, nil, 400, "UTF-8"},
+		{"POST", "", `{"attachments":[{"media_type":"image/png","data":"` + strings.Repeat("AAAA", 1001) + `"}]}`, nil, 413, "over 3000 bytes"},
+		{"POST", "", `{"attachments":[{"media_type":"image/png","data":"` + strings.Repeat("AAAA", 2000) + `"}]}`, nil, 413, "3000 of attachments"},
+		{"POST", "", `{"attachments":[` + strings.Repeat("{},", 20) + `{}]}`, nil, 413, "20 attachments"},
+		{"POST", "", `{"attachments":"a.png"}`, nil, 400, `"attachments" cannot be`},
 		{"POST", "", hi, []string{"Sec-Fetch-Site", "cross-site"}, 403, "Cross-site"},
 		{"POST", "", hi, []string{"Origin", "https://other.test"}, 403, "Cross-site"},
 		{"POST", "", `{"message":"` + strings.Repeat("a", 2000) + `"}`, nil, 413, "1000 bytes"},
@@ -39,7 +53,7 @@ func TestBadRequestsNameTheCauseAndReachNothing(t *testing.T) {
 		{"POST", "", `{"tool_result":{"id":"c","text":"x"}}`, nil, 403, "tool_result"},
 	} {
 		inWorld(t, nil, func(w *world) {
-			r := w.serve(w.handler(ndjson.HandlerOptions{MaxBody: 1000})).do(tc.method, tc.query, tc.body, tc.header...)
+			r := w.serve(w.handler(ndjson.HandlerOptions{MaxBody: 1000, MaxAttachments: 3000})).do(tc.method, tc.query, tc.body, tc.header...)
 			if line := r.rest()[0]; r.StatusCode != tc.status || !strings.Contains(line.Message, tc.cause) {
 				t.Errorf("%.80v: got %d %q", tc, r.StatusCode, line.Message)
 			}

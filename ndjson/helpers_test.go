@@ -24,13 +24,19 @@ type world struct {
 	*testing.T
 	api   *streamtest.Server
 	fake  *streamtest.Session
+	store stream.Store // of the Clients that are made from now on
 	began time.Time
 }
 
 func inWorld(t *testing.T, agent func(*streamtest.Turn), test func(w *world)) {
 	t.Helper()
+	inWorldWith(t, streamtest.Options{Agent: agent}, test)
+}
+
+func inWorldWith(t *testing.T, opts streamtest.Options, test func(w *world)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, api: streamtest.NewMemoryServer(&streamtest.Options{Agent: agent}), began: time.Now()}
+		w := &world{T: t, api: streamtest.NewMemoryServer(&opts), began: time.Now()}
 		t.Cleanup(w.api.Close)
 		w.fake = w.api.NewSession()
 		test(w)
@@ -46,13 +52,23 @@ func slowAgent(t *streamtest.Turn) {
 
 func (w *world) session(share bool) *stream.Session {
 	cfg := w.api.Config()
-	cfg.Share = share
+	cfg.Share, cfg.Store = share, w.store
 	client, err := stream.NewClient(cfg)
 	if err != nil {
 		w.Fatal(err)
 	}
 	w.Cleanup(client.Close)
 	return client.Session(w.fake.ID)
+}
+
+// count returns how many events of a type the log has.
+func (w *world) count(typ string) (n int) {
+	for _, e := range w.fake.Log() {
+		if e.Type == typ {
+			n++
+		}
+	}
+	return n
 }
 
 // handler returns a handler with a Client of its own, as a replica would have.
@@ -97,7 +113,13 @@ func (s site) request(ctx context.Context, method, query, body string, header ..
 type reply struct {
 	*http.Response
 	*ndjson.Decoder
-	t *testing.T
+	t     *testing.T
+	edges bool
+}
+
+func (r reply) withEdges() reply {
+	r.edges = true
+	return r
 }
 
 func (s site) do(method, query, body string, header ...string) reply {
@@ -107,7 +129,7 @@ func (s site) do(method, query, body string, header ...string) reply {
 		s.Fatal(err)
 	}
 	s.Cleanup(func() { resp.Body.Close() })
-	return reply{resp, ndjson.NewDecoder(resp.Body), s.T}
+	return reply{resp, ndjson.NewDecoder(resp.Body), s.T, false}
 }
 
 func (s site) post(body string) reply { return s.do(http.MethodPost, "", body) }
@@ -115,7 +137,7 @@ func (s site) get(cursor stream.Cursor) reply {
 	return s.do(http.MethodGet, "?cursor="+string(cursor), "")
 }
 
-// until returns the lines up to the first of a type, without heartbeats.
+// until returns the lines up to the first of a type, without heartbeats, or the turns' edges unless r wants them.
 func (r reply) until(typ string) (lines []ndjson.Line) {
 	r.t.Helper()
 	for {
@@ -126,7 +148,7 @@ func (r reply) until(typ string) (lines []ndjson.Line) {
 		if err != nil {
 			r.t.Fatalf("after %q: %v", brief(lines), err)
 		}
-		if line.Type != ndjson.TypeHeartbeat {
+		if line.Type != ndjson.TypeHeartbeat && (r.edges || !strings.HasPrefix(line.Type, "turn_")) {
 			lines = append(lines, line)
 		}
 		if line.Type == typ {

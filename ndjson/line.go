@@ -1,5 +1,5 @@
-// Package ndjson relays a session's events to a browser or a proxy as
-// newline-delimited JSON, in a form that survives cuts, reloads and deploys.
+// Package ndjson relays a session's events to a browser or a proxy as newline-delimited JSON,
+// or as server-sent events, in a form that survives cuts, reloads and deploys.
 //
 // [NewHandler] is a complete endpoint. [Relay] streams from inside a handler of
 // your own, and [Encoder] to any writer. [Script] serves the browser's reader,
@@ -16,6 +16,7 @@ import (
 	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -24,14 +25,17 @@ const ContentType = "application/x-ndjson"
 
 // The types of [Line]. Readers ignore types that they do not know.
 const (
-	TypeText      = "text"      // an agent's message; it replaces the deltas with its ID
-	TypeDelta     = "delta"     // the next piece of a message that is being written
-	TypeDiscard   = "discard"   // withdraws the deltas with its ID
-	TypeUser      = "user"      // a user's message
-	TypeStatus    = "status"    // activity, by Kind
-	TypeAction    = "action"    // a tool call that waits for an answer, by Kind
-	TypeEvent     = "event"     // in raw mode, an upstream event
-	TypeHeartbeat = "heartbeat" // the response is alive
+	TypeText      = "text"       // an agent's message; it replaces the deltas with its ID
+	TypeDelta     = "delta"      // the next piece of a message that is being written
+	TypeDiscard   = "discard"    // withdraws the deltas with its ID
+	TypeUser      = "user"       // a user's message
+	TypeStatus    = "status"     // activity, by Kind
+	TypeAction    = "action"     // a tool call that waits for an answer, by Kind
+	TypeTurnStart = "turn_start" // the agent begins a turn
+	TypeTurnEnd   = "turn_end"   // it has ended it, with StopReason
+	TypeEarlier   = "earlier"    // there are turns before Cursor, at which the response begins
+	TypeEvent     = "event"      // in raw mode, an upstream event
+	TypeHeartbeat = "heartbeat"  // the response is alive
 
 	// A response ends with exactly one of these. One that ends otherwise was cut.
 	TypeSegmentEnd = "segment_end" // ask again with Cursor
@@ -43,8 +47,8 @@ const (
 // docs/protocol.md lists them.
 type Line struct {
 	Type string `json:"type"`
-	// Kind is, for a status: thinking, tool_use, tool_result, session_error,
-	// answered or interrupted. For an action it is confirm or custom_tool.
+	// Kind is, for a status: thinking, tool_use, tool_result, session_error, answered, interrupted,
+	// upstream_down, upstream_up or no_session. For an action it is confirm or custom_tool.
 	Kind       string          `json:"kind,omitempty"`
 	ID         string          `json:"id,omitempty"` // of the event that the line was made from
 	Text       string          `json:"text,omitempty"`
@@ -60,6 +64,8 @@ type Line struct {
 	Message    string          `json:"message,omitempty"`
 	Retryable  bool            `json:"retryable,omitempty"`
 	Cursor     stream.Cursor   `json:"cursor,omitempty"`
+
+	Attachments []relay.Attachment `json:"attachments,omitempty"`
 }
 
 func (l *Line) closing() bool {
@@ -79,14 +85,23 @@ func (l *Line) check() error {
 	return nil
 }
 
-// appendTo appends the line and its newline.
-func (l *Line) appendTo(buf []byte) []byte {
+// appendTo appends the line, without a newline. text, if not nil, stands for l.Text.
+func (l *Line) appendTo(buf []byte, text relay.Text) []byte {
 	w := lineWriter{jx.Writer{Buf: buf}}
 	w.RawStr(`{"type":`)
 	w.Str(l.Type)
 	w.text(`,"kind":`, l.Kind, false)
 	w.text(`,"id":`, l.ID, false)
-	w.text(`,"text":`, l.Text, l.Type == TypeText || l.Type == TypeDelta || l.Type == TypeUser)
+	if text != nil {
+		w.RawStr(`,"text":`)
+		w.Raw(text)
+	} else {
+		w.text(`,"text":`, l.Text, l.Type == TypeText || l.Type == TypeDelta || l.Type == TypeUser)
+	}
+	if len(l.Attachments) > 0 {
+		attachments, _ := json.Marshal(l.Attachments) // they have only strings
+		w.json(`,"attachments":`, attachments)
+	}
 	w.text(`,"name":`, l.Name, false)
 	w.text(`,"label":`, l.Label, false)
 	w.text(`,"tool_use_id":`, l.ToolUseID, false)
@@ -99,7 +114,7 @@ func (l *Line) appendTo(buf []byte) []byte {
 	w.text(`,"message":`, l.Message, false)
 	w.flag(`,"retryable":`, l.Retryable, l.Type == TypeError)
 	w.text(`,"cursor":`, string(l.Cursor), l.Type == TypeSegmentEnd)
-	return append(w.Buf, "}\n"...)
+	return append(w.Buf, '}')
 }
 
 type lineWriter struct{ jx.Writer }
@@ -164,6 +179,10 @@ func (l *Line) set(name string, value scan.Value) {
 		l.ID = value.String()
 	case "text":
 		l.Text = value.String()
+	case "attachments":
+		if json.Unmarshal(value, &l.Attachments) != nil {
+			l.Attachments = nil
+		}
 	case "name":
 		l.Name = value.String()
 	case "label":

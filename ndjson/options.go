@@ -3,6 +3,7 @@ package ndjson
 import (
 	"time"
 
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -24,7 +25,7 @@ type Options struct {
 	// event's id and cursor are filled in afterwards.
 	Map func(event stream.Event, lines []Line) []Line
 
-	// The rest apply to Relay alone.
+	// The rest do not apply to an Encoder.
 
 	// Heartbeat is the longest that a response stays silent. The default is 5 seconds.
 	Heartbeat time.Duration
@@ -39,15 +40,11 @@ type Options struct {
 	WriteTimeout time.Duration
 }
 
-func withDefaults(opts *Options) (o Options) {
-	if opts != nil {
-		o = *opts
-	}
-	if o.Heartbeat <= 0 {
-		o.Heartbeat = 5 * time.Second
-	}
-	if o.WriteTimeout <= 0 {
-		o.WriteTimeout = 30 * time.Second
-	}
-	return o
+func (o *Options) timing() relay.Timing {
+	return relay.Timing{Heartbeat: o.Heartbeat, Segment: o.Segment, WriteTimeout: o.WriteTimeout}
 }
+
+// A Refusal is an error that chooses the response's status. Return one, wrapped or not, from
+// resolve, from [HandlerOptions.Prompt] or from a source. The text of any other error stays
+// private, and gives a 500.
+type Refusal = relay.Refusal

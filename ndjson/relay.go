@@ -2,15 +2,14 @@ package ndjson
 
 import (
 	"context"
-	"errors"
+	"io"
 	"iter"
 	"net/http"
-	"time"
+	"strings"
 
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
-
-var errSegmentOver = errors.New("ndjson: the segment is over")
 
 // Relay writes the whole response to r: the lines of source's events, each flushed
 // promptly, heartbeats in the silences, and one closing line.
@@ -28,66 +27,66 @@ var errSegmentOver = errors.New("ndjson: the segment is over")
 // line. Either way Relay has answered, and returns the error for your log. It
 // returns nil after done or segment_end, and when the client has left.
 func Relay(w http.ResponseWriter, r *http.Request, source func(context.Context) iter.Seq2[stream.Event, error], opts *Options) error {
-	o := withDefaults(opts)
-	if !canFlush(w) {
-		errNoFlush.respond(w)
-		return errNoFlush
+	out := &response{Encoder: NewEncoder(nil, opts)}
+	if r.Method == http.MethodPost && out.opts.Cursor == "" {
+		source = relay.Sending(source)
 	}
-	ctx, cancel := context.WithCancelCause(r.Context())
-	defer cancel(nil)
-	out := newSender(w, o, cancel)
-	defer func() { _ = out.stop() }() // even if source panics
-
-	if server, ok := r.Context().Value(http.ServerContextKey).(*http.Server); ok {
-		defer context.AfterFunc(shutdownOf(server), func() { cancel(errSegmentOver) })()
-		if limit := server.WriteTimeout * 3 / 4; limit > 0 && !out.deadlines && (o.Segment <= 0 || o.Segment > limit) {
-			o.Segment = limit
-		}
-	}
-	if o.Segment > 0 {
-		defer time.AfterFunc(o.Segment, func() { cancel(errSegmentOver) }).Stop()
-	}
-
-	if r.Method == http.MethodPost && o.Cursor == "" {
-		source = finishSend(source)
-	}
-	enc := NewEncoder(out, &o)
-	err := encodeAll(enc, source(ctx))
-	// A source may end quietly when it is cancelled, and that must not look like done.
-	switch cutShort := ctx.Err() != nil && (err == nil || interruption(ctx, err)); {
-	case cutShort:
-		_ = enc.end(Line{Type: TypeSegmentEnd}) // the sender keeps its error
-		err = nil
-	case err != nil && enc.last.Type == "" && out.abandon():
-		failureOf(err).respond(w)
-		return err
-	default:
-		_ = enc.Close(err)
-	}
-	if writeErr := out.stop(); writeErr != nil {
-		if err = writeErr; r.Context().Err() != nil && !isTimeout(err) {
-			return nil
-		}
-	}
-	return err
+	return relay.Stream(w, r, out, source, out.opts.timing())
 }
 
-// interruption reports whether err only says that ctx has ended.
-func interruption(ctx context.Context, err error) bool {
-	return !errors.Is(err, stream.ErrUnknownOutcome) &&
-		(errors.Is(err, ctx.Err()) || errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx)))
+// The kinds of status that are made from no event.
+const (
+	kindDown      = "upstream_down"
+	kindUp        = "upstream_up"
+	kindNoSession = "no_session"
+)
+
+// A response is the [relay.Format] of this package.
+type response struct {
+	*Encoder
+	eventSource bool // the client is one, so that a status other than 200 stops it for good
+	down        bool // the client may believe that the upstream is
 }
 
-func encodeAll(enc *Encoder, events iter.Seq2[stream.Event, error]) error {
-	for event, err := range events {
-		if err == nil {
-			err = enc.Encode(event)
-		}
-		if err != nil {
-			return err
+// newResponse returns one in the form that r asks for.
+func newResponse(r *http.Request, opts *Options) *response {
+	out := &response{Encoder: NewEncoder(nil, opts)}
+	accept := strings.ToLower(strings.Join(r.Header.Values("Accept"), ","))
+	if strings.Contains(accept, relay.EventStream) && !strings.Contains(accept, ContentType) {
+		out.frames = &frames{}
+		if out.eventSource = r.Method == http.MethodGet; out.eventSource {
+			out.frames.had = parsePlace(r.Header.Get("Last-Event-ID"))
 		}
 	}
-	return nil
+	return out
 }
 
-type source = func(context.Context) iter.Seq2[stream.Event, error]
+func (out *response) Begin(header http.Header, body io.Writer) (heartbeat []byte) {
+	out.w, heartbeat = body, (&Line{Type: TypeHeartbeat}).appendTo(nil, nil)
+	if out.frames != nil {
+		header.Set("Content-Type", relay.EventStream)
+		return relay.AppendFrame(nil, nil, heartbeat)
+	}
+	header.Set("Content-Type", ContentType)
+	return append(heartbeat, '\n')
+}
+
+func (out *response) End(err error) error { return out.Close(err) }
+
+func (out *response) Refuse(w http.ResponseWriter, f relay.Failure) {
+	if out.Begin(w.Header(), w); !out.eventSource || !f.Retryable {
+		w.WriteHeader(f.Status)
+	}
+	_ = out.say(errorLine(f)) // nobody is left to tell
+}
+
+// health is for [stream.OnHealth].
+func (out *response) health(trouble error) {
+	if down := trouble != nil; down || out.down {
+		line := Line{Type: TypeStatus, Kind: kindUp}
+		if out.down = down; down {
+			line.Kind = kindDown
+		}
+		_ = out.say(line) // a failed write ends the loop
+	}
+}

@@ -1,74 +1,88 @@
 package ndjson
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
+	"time"
 
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
-// A request is what a client asks of the handler.
-type request struct {
-	cursor  stream.Cursor
-	body    []byte
-	input   stream.Input
-	control bool // an interrupt or an answer: it starts no stream
-	custom  bool // HandlerOptions.Prompt makes the input
+const maxMessageID = 200
+
+// A query is what a request asks for, apart from its body.
+type query struct {
+	cursor, before stream.Cursor
+	turns          int // less than zero for all
+	follow         bool
+	report         bool // the client wants to hear at once that the relay is there, and when the upstream is
+	ended          bool // an EventSource has had the end
+
+	messageID string
+	age       time.Duration // of the first POST with that id
 }
 
-// rewind lets the app read the body again.
-func (req *request) rewind(r *http.Request) {
-	if req.body != nil {
-		r.Body = io.NopCloser(bytes.NewReader(req.body))
-	}
-}
-
-func (h *handler) parse(w http.ResponseWriter, r *http.Request) (req request, err error) {
-	switch r.Method {
-	case http.MethodGet:
-		query, err := url.ParseQuery(r.URL.RawQuery)
-		if err != nil { // it may have swallowed a cursor
-			return req, badRequest(http.StatusBadRequest, "The query string is malformed.")
+func parseQuery(r *http.Request, sse *frames) (q query, err error) {
+	values, malformed := url.ParseQuery(r.URL.RawQuery)
+	text := func(name string) string { return strings.TrimSpace(values.Get(name)) }
+	if r.Method == http.MethodPost {
+		if q.messageID = cmp.Or(text("message_id"), strings.TrimSpace(r.Header.Get("Idempotency-Key"))); len(q.messageID) > maxMessageID {
+			return q, relay.BadRequest("The message's id is over %d bytes.", maxMessageID)
 		}
-		req.cursor = stream.Cursor(strings.TrimSpace(query.Get("cursor")))
-		return req, nil
-	case http.MethodPost:
-	default:
-		w.Header().Set("Allow", "GET, POST")
-		return req, badRequest(http.StatusMethodNotAllowed, "The method must be GET or POST.")
+		return q, nil
 	}
-	if h.CrossOrigin.Check(r) != nil {
-		return req, failure{status: http.StatusForbidden, code: "cross_site", message: "Cross-site requests are refused."}
-	}
-	tooLong := badRequest(http.StatusRequestEntityTooLarge, "The body is over %d bytes.", h.MaxBody)
-	if r.ContentLength > h.MaxBody {
-		return req, tooLong
-	}
-	if req.body, err = io.ReadAll(http.MaxBytesReader(w, r.Body, h.MaxBody)); err != nil {
-		if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-			return req, tooLong
+	number := func(name string) int {
+		n, wrong := strconv.ParseUint(text(name), 10, 31)
+		if wrong == nil {
+			return int(n)
 		}
-		return req, badRequest(http.StatusBadRequest, "The body could not be read.")
+		if text(name) != "" {
+			err = relay.BadRequest("%q must be a whole number, from 0 up.", name)
+		}
+		return -1
 	}
-
-	var body postBody
-	malformed := json.Unmarshal(req.body, &body)
-	req.control = body.Interrupt || body.Confirm != nil || body.ToolResult != nil
-	if req.custom = !req.control && h.Prompt != nil; !req.custom {
-		req.input, err = h.inputOf(body, malformed)
+	flag := func(name string) bool {
+		on, wrong := strconv.ParseBool(cmp.Or(text(name), strconv.FormatBool(values.Has(name))))
+		if wrong != nil {
+			err = relay.BadRequest("%q must be 1 or 0.", name)
+		}
+		return on
 	}
-	return req, err
+	q = query{
+		cursor: stream.Cursor(text("cursor")), before: stream.Cursor(text("before")), turns: number("turns"),
+		follow: flag("follow"), report: flag("report"), messageID: text("message_id"),
+	}
+	if q.messageID != "" {
+		q.age = time.Duration(number("age")) * time.Millisecond
+	}
+	if sse != nil { // an EventSource repeats its first URL
+		q.cursor, q.ended, q.report = cmp.Or(sse.had.cursor, q.cursor), sse.had.note == noteEnd, q.report || sse.had.note == noteDown
+		sse.had.cursor = q.cursor
+	}
+	switch {
+	case malformed != nil: // it may have swallowed a cursor
+		err = relay.BadRequest("The query string is malformed.")
+	case q.follow && q.before != "":
+		err = relay.BadRequest(`"follow" cannot go with "before".`)
+	case q.age < 0 && err == nil:
+		err = relay.BadRequest("A message must be sent with POST. A redirect may have made this a GET.")
+	}
+	return q, err
 }
 
+// A postBody is the few things that a client may say. Other fields are the app's, for
+// resolve to read, and never reach the API.
 type postBody struct {
-	Message   *string `json:"message"`
-	Interrupt bool    `json:"interrupt"`
-	Confirm   *struct {
+	Message     *string            `json:"message"`
+	Attachments []relay.Attachment `json:"attachments"`
+	Interrupt   bool               `json:"interrupt"`
+	Confirm     *struct {
 		ID     string `json:"id"`
 		Allow  *bool  `json:"allow"`
 		Reason string `json:"reason"`
@@ -78,48 +92,56 @@ type postBody struct {
 		Text    string `json:"text"`
 		IsError bool   `json:"is_error"`
 	} `json:"tool_result"`
+
+	input stream.Input // of the message, unless HandlerOptions.Prompt is to make it
 }
 
-// inputOf builds an input from the few things that a client may say. Other
-// fields are the app's, for resolve to read, and never reach the API.
-func (h *handler) inputOf(body postBody, malformed error) (stream.Input, error) {
-	refuse := func(format string, args ...any) (stream.Input, error) {
-		return stream.Input{}, badRequest(http.StatusBadRequest, format, args...)
+// control reports whether the body is an interrupt or an answer, which starts no stream.
+func (b *postBody) control() bool { return b.Interrupt || b.Confirm != nil || b.ToolResult != nil }
+
+func (h *handler) parseBody(x *relay.Exchange) (b postBody, err error) {
+	text, err := x.Body(h.Prompt == nil)
+	if err != nil {
+		return b, err
 	}
-	if malformed != nil {
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](malformed); ok && wrong.Field != "" {
-			return refuse("%q cannot be a JSON %s.", wrong.Field, wrong.Value)
-		}
-		return refuse("The body must be a JSON object.")
+	malformed := json.Unmarshal(text, &b)
+	if h.Prompt != nil && !b.control() {
+		return b, nil
 	}
+	size := len(text)
+	for _, a := range b.Attachments {
+		size -= len(a.Data)
+	}
+	if err := cmp.Or(x.CheckSize(size), b.check(malformed)); err != nil {
+		return b, err
+	}
+	switch {
+	case b.ToolResult != nil && !h.ToolResults:
+		err = relay.BadRequest(`This endpoint does not take "tool_result".`).With(http.StatusForbidden)
+	case !b.control():
+		b.input, err = x.Message(*cmp.Or(b.Message, new("")), b.Attachments)
+	}
+	return b, err
+}
+
+func (b *postBody) check(malformed error) error {
 	given := 0
-	for _, present := range []bool{body.Message != nil, body.Interrupt, body.Confirm != nil, body.ToolResult != nil} {
+	for _, present := range []bool{b.Message != nil || len(b.Attachments) > 0, b.Interrupt, b.Confirm != nil, b.ToolResult != nil} {
 		if present {
 			given++
 		}
 	}
-	switch confirm, result := body.Confirm, body.ToolResult; {
+	switch wrong, _ := errors.AsType[*json.UnmarshalTypeError](malformed); {
+	case wrong != nil && wrong.Field != "":
+		return relay.BadRequest("%q cannot be a JSON %s.", wrong.Field, wrong.Value)
+	case malformed != nil:
+		return relay.BadRequest("The body must be a JSON object.")
 	case given != 1:
-		return refuse(`The body must have exactly one of "message", "interrupt", "confirm" and "tool_result".`)
-	case body.Interrupt:
-		return stream.Interrupt(), nil
-	case body.Message != nil && strings.TrimSpace(*body.Message) == "":
-		return refuse(`"message" is empty.`)
-	case body.Message != nil:
-		return stream.Message(*body.Message), nil
-	case confirm != nil && (confirm.ID == "" || confirm.Allow == nil):
-		return refuse(`"confirm" needs "id" and "allow".`)
-	case confirm != nil && *confirm.Allow:
-		return stream.Allow(confirm.ID), nil
-	case confirm != nil:
-		return stream.Deny(confirm.ID, confirm.Reason), nil
-	case !h.ToolResults:
-		return stream.Input{}, badRequest(http.StatusForbidden, `This endpoint does not take "tool_result".`)
-	case result.ID == "":
-		return refuse(`"tool_result" needs "id".`)
-	case result.IsError:
-		return stream.CustomToolError(result.ID, result.Text), nil
-	default:
-		return stream.CustomToolResult(result.ID, result.Text), nil
+		return relay.BadRequest(`The body must have exactly one of "message", "interrupt", "confirm" and "tool_result".`)
+	case b.Confirm != nil && (b.Confirm.ID == "" || b.Confirm.Allow == nil):
+		return relay.BadRequest(`"confirm" needs "id" and "allow".`)
+	case b.ToolResult != nil && b.ToolResult.ID == "":
+		return relay.BadRequest(`"tool_result" needs "id".`)
 	}
+	return nil
 }

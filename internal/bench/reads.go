@@ -89,8 +89,10 @@ func manyViewers() string {
 			for ; line.Type != ndjson.TypeDone; segments.Add(1) {
 				resp := must(browser.Get(server.URL + "?cursor=" + string(line.Cursor)))
 				dec := ndjson.NewDecoder(resp.Body)
-				for line = must(dec.Next()); line.Type == ndjson.TypeStatus; line = must(dec.Next()) {
-					thoughts++
+				for line = must(dec.Next()); line.Type != ndjson.TypeDone && line.Type != ndjson.TypeSegmentEnd; line = must(dec.Next()) {
+					if line.Kind == "thinking" {
+						thoughts++
+					}
 				}
 				check(resp.Body.Close())
 			}

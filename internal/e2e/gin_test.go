@@ -40,7 +40,7 @@ func TestGinUnderAWriteTimeout(t *testing.T) {
 		for line, err := dec.Next(); err == nil; line, err = dec.Next() {
 			got = append(got, line.Type+" "+time.Since(began).String())
 		}
-		equal(t, []string{"user 0s", "heartbeat 5s", "heartbeat 10s", "text 12s", "done 12s"}, got)
+		equal(t, []string{"user 0s", "turn_start 0s", "heartbeat 5s", "heartbeat 10s", "text 12s", "turn_end 12s", "done 12s"}, got)
 
 		refused, err := browser.Get(memnet.URL + "?cursor=bad")
 		check(t, err)

@@ -1,4 +1,4 @@
-package ndjson
+package relay
 
 import (
 	"context"
@@ -12,8 +12,10 @@ import (
 // sendGrace is how long a send may outlast its request.
 const sendGrace = 30 * time.Second
 
-// finishSend keeps the end of a source's context from it until its first event.
-func finishSend(events source) source {
+// Sending marks a source that begins by sending, as [stream.Session.Turn] does. The end of its
+// context is kept from it until its first event, for up to 30 seconds, so that the send is never
+// half done and there is a cursor to resume from.
+func Sending(events Source) Source {
 	return func(ctx context.Context) iter.Seq2[stream.Event, error] {
 		return func(yield func(stream.Event, error) bool) {
 			sending, sent := outlast(ctx)
@@ -21,7 +23,7 @@ func finishSend(events source) source {
 			first := true
 			for event, err := range events(sending) {
 				if first && errors.Is(err, context.Canceled) && !errors.Is(err, stream.ErrUnknownOutcome) {
-					err = upstreamDown // with no cursor, segment_end would lose the input
+					err = upstreamDown // with no cursor, the end of a segment would lose the input
 				}
 				if first {
 					first = false

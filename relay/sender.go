@@ -1,4 +1,4 @@
-package ndjson
+package relay
 
 import (
 	"context"
@@ -13,9 +13,9 @@ import (
 // sendBuffer is how far the source may run ahead of the client, and the most that one deadline covers.
 const sendBuffer = 64 << 10
 
-var errNoFlush = failure{
-	status: http.StatusInternalServerError, code: "cannot_flush",
-	message: "The ResponseWriter cannot flush: a middleware must implement http.Flusher or Unwrap.",
+var errNoFlush = Failure{
+	Status: http.StatusInternalServerError, Code: "cannot_flush",
+	Message: "The ResponseWriter cannot flush: a middleware must implement http.Flusher or Unwrap.",
 }
 
 func canFlush(w http.ResponseWriter) bool {
@@ -33,18 +33,18 @@ func canFlush(w http.ResponseWriter) bool {
 
 func setHeaders(w http.ResponseWriter) {
 	header := w.Header()
-	header.Set("Content-Type", ContentType)
 	header.Set("Cache-Control", "no-store, no-transform")
 	header.Set("X-Accel-Buffering", "no") // nginx
 	header.Set("X-Content-Type-Options", "nosniff")
 }
 
-// A sender writes a response from a goroutine of its own. A lone line is flushed
-// at once, and the lines that come during one flush share the next.
+// A sender writes a response from a goroutine of its own. A lone write is flushed
+// at once, and those that come during one flush share the next.
 type sender struct {
 	w         http.ResponseWriter
 	control   *http.ResponseController
-	opts      Options
+	timing    Timing
+	heartbeat []byte
 	deadlines bool // w supports them
 	fail      context.CancelCauseFunc
 	wake      chan struct{}
@@ -58,16 +58,18 @@ type sender struct {
 	err      error
 }
 
-func newSender(w http.ResponseWriter, opts Options, fail context.CancelCauseFunc) *sender {
-	s := &sender{w: w, control: http.NewResponseController(w), opts: opts, fail: fail, wake: make(chan struct{}, 1)}
+// newSender begins a format's response.
+func newSender(w http.ResponseWriter, format Format, timing Timing, fail context.CancelCauseFunc) *sender {
+	s := &sender{w: w, control: http.NewResponseController(w), timing: timing, fail: fail, wake: make(chan struct{}, 1)}
 	s.room.L = &s.mu
 	s.deadlines = s.control.SetWriteDeadline(time.Time{}) == nil
 	setHeaders(w)
+	s.heartbeat = format.Begin(w.Header(), s)
 	s.running.Go(s.run)
 	return s
 }
 
-// Write queues whole lines, and waits while the client is far behind.
+// Write queues whole lines or frames, and waits while the client is far behind.
 func (s *sender) Write(lines []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -92,7 +94,7 @@ func (s *sender) signal() {
 }
 
 func (s *sender) run() {
-	heartbeat := time.NewTimer(s.opts.Heartbeat)
+	heartbeat := time.NewTimer(s.timing.Heartbeat)
 	defer heartbeat.Stop()
 	var batch []byte
 	for stopping := false; !stopping; {
@@ -103,9 +105,12 @@ func (s *sender) run() {
 			beat = true
 		}
 		s.mu.Lock()
-		batch, s.pending, stopping = s.pending, recycle(batch), s.stopping
+		if cap(batch) > 4*sendBuffer { // a large event has grown it
+			batch = nil
+		}
+		batch, s.pending, stopping = s.pending, batch[:0], s.stopping
 		if beat && len(batch) == 0 && !stopping {
-			batch, s.started = (&Line{Type: TypeHeartbeat}).appendTo(batch), true
+			batch, s.started = append(batch, s.heartbeat...), true
 		}
 		s.room.Signal()
 		s.mu.Unlock()
@@ -114,13 +119,13 @@ func (s *sender) run() {
 		}
 		if err := s.send(batch); err != nil {
 			s.mu.Lock()
-			s.err = fmt.Errorf("ndjson: writing to the client: %w", err)
+			s.err = fmt.Errorf("relay: writing to the client: %w", err)
 			s.room.Signal()
 			s.mu.Unlock()
 			s.fail(err)
 			return
 		}
-		heartbeat.Reset(s.opts.Heartbeat)
+		heartbeat.Reset(s.timing.Heartbeat)
 	}
 }
 
@@ -133,7 +138,7 @@ func (s *sender) send(batch []byte) (err error) {
 	}()
 	for len(batch) > 0 {
 		n := min(len(batch), sendBuffer)
-		s.setDeadline(time.Now().Add(s.opts.WriteTimeout))
+		s.setDeadline(time.Now().Add(s.timing.WriteTimeout))
 		if _, err := s.w.Write(batch[:n]); err != nil {
 			return err
 		}
