@@ -1,12 +1,18 @@
 // Reads an agentstream relay, in a browser or in Node 20 and later. MIT licence.
 
 /**
+ * An image or a document. A line's has `data` only if it is an image.
+ * @typedef {{kind?: string, name?: string, media_type?: string, data?: string}} Attachment `data` is in base64.
+ */
+
+/**
  * One line of a response. Which fields are set depends on `type`.
  * @typedef {object} Line
- * @property {string} type text, delta, discard, user, status, action, event, done, or one of the app's
+ * @property {string} type text, delta, discard, user, status, action, turn_start, turn_end, earlier, event, done, or one of the app's
  * @property {string} [kind]
  * @property {string} [id]
  * @property {string} [text]
+ * @property {Attachment[]} [attachments]
  * @property {string} [name]
  * @property {string} [label]
  * @property {string} [tool_use_id]
@@ -30,113 +36,341 @@
 
 /**
  * @typedef {object} ReadOptions
- * @property {object} [body] POSTed once, as JSON unless it is FormData or URLSearchParams.
+ * @property {object} [body] POSTed as JSON, unless it is FormData or URLSearchParams. Its `attachments` may be Files.
+ * @property {string} [id] The relay sends one message for one id. The default is a random one.
+ * @property {number} [firstTried] When a message with this id was first tried, if it has been, as from `Date.now()`.
+ * @property {boolean} [repeat] False never repeats a POST, for replicas that share no Store.
  * @property {string} [cursor] Where to resume. With no body and no cursor, the conversation is replayed.
- * @property {number} [timeLimit] Milliseconds for the whole read; 20 minutes by default, 0 for none.
- * @property {number} [silence] Milliseconds with no byte after which a response counts as cut; 15 seconds by default.
+ * @property {number} [turns] Replays only the last so many turns.
+ * @property {string} [before] The cursor of an `earlier` line: replays only turns from before it.
+ * @property {boolean} [follow] Goes on across turns, until the session terminates.
+ * @property {number} [timeLimit] Milliseconds for the whole read, or 0 for none. The default is 20 minutes, or with `follow` none.
+ * @property {number} [silence] Milliseconds with no byte after which a response counts as cut, or 0 for none. The default is 15 seconds.
  * @property {(reason: "segment" | "cut") => void} [onResume] Called before each further request.
+ * @property {(connected: boolean) => void} [onConnection] Called when the relay is lost, and when it is heard from again.
  */
+
+/** The longest line, in characters: the largest event, and room around it. */
+const maxLine = 33 * 2 ** 20;
+/** How often, and for how many milliseconds, a POST with no answer is tried again. */
+const maxRepeats = 5, repeatFor = 2 * 60_000;
 
 /** A failure that resuming cannot get past. */
 export class RelayError extends Error {
   /**
-   * @param {string} code An error line's code, or send_unknown, time_limit or bad_response.
+   * @param {string} code An error line's code, or send_unknown, time_limit, too_large or bad_response.
    * @param {string} message
-   * @param {{status?: number, retryable?: boolean, cause?: unknown}} [details]
+   * @param {{status?: number, retryable?: boolean, retryAfter?: number, cause?: unknown}} [details]
    */
-  constructor(code, message, { status = 0, retryable = false, cause } = {}) {
+  constructor(code, message, { status = 0, retryable = false, retryAfter = 0, cause } = {}) {
     super(message, { cause });
     this.name = "RelayError";
     this.code = code;
     this.status = status;
     this.retryable = retryable;
+    /** The wait that the server asked for, in milliseconds. */
+    this.retryAfter = retryAfter;
     /** Where `read` can go on from, if anywhere. */
     this.cursor = "";
   }
 }
 
 /**
- * Yields a relay's lines, each once, up to and including `done`. It resumes after
- * a segment's end, a cut or a silence, and never repeats a POST. Heartbeats and
- * segment ends are not yielded. It throws a RelayError, or the signal's reason.
+ * Yields a relay's lines, each once, up to and including `done`. It resumes after a segment's end, a
+ * cut or a silence, and repeats a POST that had no answer if the relay says that this is safe.
+ * Heartbeats and segment ends are not yielded. It throws a RelayError, or the signal's reason.
  * @param {string | URL} url
  * @param {ReadOptions & RequestOptions} [options]
  * @returns {AsyncGenerator<Line, void, void>}
  */
 export async function* read(url, options = {}) {
-  const { signal, onResume } = options;
-  const timeLimit = options.timeLimit ?? 20 * 60_000;
-  let body = options.body ?? undefined;
-  let cursor = options.cursor ?? "";
-  const overall = new AbortController();
-  const stop = () => overall.abort(signal?.reason);
-  signal?.throwIfAborted();
-  signal?.addEventListener("abort", stop);
-  const expire = () => overall.abort(new RelayError("time_limit", "The time limit was reached.", { retryable: true }));
-  const timer = timeLimit > 0 && timeLimit < 2 ** 31 ? setTimeout(expire, timeLimit) : undefined;
+  const { follow, turns, before, onResume } = options;
+  const link = new Link(options, options.timeLimit ?? (follow ? 0 : 20 * 60_000));
   const history = new History();
-
+  let cursor = options.body ? "" : (options.cursor ?? "");
+  /** @type {Post | undefined} */
+  let post;
   try {
-    for (let failures = 0; ; body = undefined) {
-      const began = Date.now();
-      const before = cursor;
+    if (options.body) post = new Post(url, await encode(options.body), options, link);
+    for (let heard = !!cursor; ; ) {
       /** @type {"segment" | "cut"} */
       let reason = "cut";
       let cause;
-      if (body) cursor = "";
+      const from = cursor;
+      const posting = cursor ? undefined : post;
+      const query = (await posting?.prepare()) ?? { cursor, follow, turns, before, report: !link.connected || history.down };
+      const attempt = link.begin();
       history.startResponse();
       try {
-        for await (const line of response(withCursor(url, cursor), body, options, overall.signal)) {
-          overall.signal.throwIfAborted();
-          if (line.type === "done") yield* history.unfinished();
-          if (line.type !== "segment_end" && line.type !== "error" && history.isNew(line)) yield line;
+        for await (const line of lines(withQuery(url, query), posting?.body, options, attempt)) {
+          link.signal.throwIfAborted();
+          link.setConnected((heard = true));
+          if (line.cursor) post?.landed();
+          yield* history.news(line);
           cursor = line.cursor || cursor;
           if (line.type === "error") throw errorOf(line);
           if (line.type === "done") return;
+          if (line.kind === "no_session") attempt.endAtNextMessage();
           if (line.type === "segment_end") {
             reason = "segment";
             break;
           }
         }
       } catch (error) {
-        overall.signal.throwIfAborted();
-        // A POST that has no cursor yet cannot be resumed. The relay's own verdict on it stands.
-        if (error instanceof RelayError && (!error.retryable || (body && !cursor && error.code !== "bad_response"))) throw error;
+        link.signal.throwIfAborted();
+        if (posting && !cursor) posting.failed(error);
+        // In a deploy, an ingress can answer 404 for a relay that has been there.
+        else if (error instanceof RelayError && !error.retryable && !(heard && error.code === "bad_response" && error.status === 404)) throw error;
         cause = error;
+      } finally {
+        attempt.end();
       }
-      if (body && !cursor) throw unknownOutcome(cause);
 
-      if (cursor !== before || Date.now() - began > (reason === "segment" ? 500 : 10_000)) failures = 0;
+      const code = cause instanceof RelayError ? cause.code : "bad_response";
+      if (attempt.outdated) reason = "segment";
+      else if (reason === "cut") link.setConnected(code !== "bad_response");
+      if (code === "upstream_unavailable" || code === "rate_limited") yield* history.news({ type: "status", kind: "upstream_down" });
       onResume?.(reason);
-      if (failures++ > 0) await sleep(Math.min(125 * 2 ** failures, 8000) * (0.75 + Math.random() / 2), overall.signal);
+      await link.pause(cursor !== from || attempt.outdated || attempt.age > (reason === "segment" ? 500 : 10_000), cause);
     }
   } catch (error) {
-    if (error instanceof RelayError) error.cursor = cursor;
-    throw error;
+    const thrown = post?.unsure && error instanceof RelayError && error.code === "time_limit" ? unknownOutcome(error) : error;
+    if (thrown instanceof RelayError) thrown.cursor = cursor;
+    throw thrown;
   } finally {
-    clearTimeout(timer);
-    signal?.removeEventListener("abort", stop);
+    link.close();
   }
 }
 
 /**
- * POSTs an interrupt or an answer, once. Its effects show in the read that is under way.
+ * POSTs a message, an interrupt or an answer, whose effects show in the read that is under way. A
+ * message is sent as by `read`, and its first line, as a rule of type `user`, is returned.
  * @param {string | URL} url
- * @param {{interrupt: true} | {confirm: {id: string, allow: boolean, reason?: string}} | {tool_result: {id: string, text: string, is_error?: boolean}}} body
- * @param {RequestOptions} [options]
- * @returns {Promise<void>}
+ * @param {{message?: string, attachments?: (Blob | Attachment)[]} | {interrupt: true} | {confirm: {id: string, allow: boolean, reason?: string}} | {tool_result: {id: string, text: string, is_error?: boolean}} | object} body
+ * @param {Omit<ReadOptions, "body"> & RequestOptions} [options]
+ * @returns {Promise<Line | undefined>}
  */
 export async function send(url, body, options = {}) {
+  const { interrupt, confirm, tool_result } = /** @type {Record<string, unknown>} */ (body);
+  if (!interrupt && !confirm && !tool_result) {
+    for await (const line of read(url, { ...options, body })) if (line.cursor) return line;
+    return;
+  }
+  if (interrupt) Post.newest.get(String(url))?.stop();
   try {
-    await (await request(url, body, options, options.signal)).body?.cancel();
+    const res = await request(url, body, options, options.signal);
+    await res.body?.cancel();
+    if (res.status !== 204) throw new RelayError("bad_response", "The server did not answer as a relay does.", { status: res.status });
   } catch (error) {
     options.signal?.throwIfAborted();
-    throw error instanceof RelayError && !(error.code === "bad_response" && error.retryable) ? error : unknownOutcome(error);
+    throw isVerdict(error) ? error : unknownOutcome(error);
+  }
+}
+
+/** A message on its way to the relay. */
+class Post {
+  /** The last one to each URL that has yet to land. @type {Map<string, Post>} */
+  static newest = new Map();
+  #repeats = 0;
+  #began = Date.now();
+  #stopped = false;
+  #landed = false;
+  /** @type {unknown} */
+  #cause;
+
+  /**
+   * @param {string | URL} url
+   * @param {object} body
+   * @param {ReadOptions & RequestOptions} options
+   * @param {Link} link
+   */
+  constructor(url, body, options, link) {
+    this.url = url;
+    this.body = body;
+    this.options = options;
+    this.link = link;
+    this.id = options.id || crypto.getRandomValues(new Uint32Array(4)).join("-");
+    /** An attempt may have been sent, with nothing to show for it. */
+    this.unsure = options.firstTried !== undefined;
+    Post.newest.set(String(url), this);
+    link.signal.addEventListener("abort", () => this.#forget());
+  }
+
+  /** Returns the query of the next attempt, once that is safe to make. */
+  async prepare() {
+    while (this.unsure && !(await this.#mayRepeat())) await this.link.pause(false, this.#cause);
+    this.unsure = true;
+    return { message_id: this.id };
+  }
+
+  /** Asks the relay, since a handler of the app's own, or one that has restarted, would send again. False means no answer yet. */
+  async #mayRepeat() {
+    const { url, options, link } = this;
+    if (options.repeat === false || this.#stopped || this.#repeats >= maxRepeats || Date.now() - this.#began > repeatFor) throw unknownOutcome(this.#cause);
+    const age = Math.max(Date.now() - (options.firstTried ?? this.#began), 0);
+    const attempt = link.begin();
+    try {
+      const res = await attempt.watch(request(withQuery(url, { message_id: this.id, age }), undefined, options, attempt.signal));
+      if (res.status !== 204) throw new RelayError("bad_response", "The server does not know a message by its id.");
+      this.#repeats++;
+      return !this.#stopped;
+    } catch (error) {
+      link.signal.throwIfAborted();
+      if (error instanceof RelayError && !error.retryable) throw unknownOutcome(error);
+      this.#cause = error;
+      return false;
+    } finally {
+      attempt.end();
+    }
+  }
+
+  /** Throws if an attempt's failure is final. @param {unknown} error */
+  failed(error) {
+    this.#cause = error;
+    // A passing failure of a repeat says nothing of the attempt before it.
+    if (isVerdict(error) && error.code !== "send_unknown" && !(this.#repeats > 0 && error.retryable)) throw error;
+  }
+
+  /** An interrupt that is sent now may reach the relay first. */
+  stop() {
+    this.#stopped = true;
+  }
+
+  landed() {
+    if (this.#landed) return;
+    this.#landed = true;
+    this.unsure = false;
+    const { headers, fetch } = this.options;
+    if (this.#forget() && this.#stopped) send(this.url, { interrupt: true }, { headers, fetch }).catch(() => {});
+    Attempt.messageLanded();
+  }
+
+  #forget() {
+    return Post.newest.get(String(this.url)) === this && Post.newest.delete(String(this.url));
+  }
+}
+
+/** One read's connection to the relay: its time limit, its attempts, and the waits between them. */
+class Link {
+  connected = true;
+  #overall = new AbortController();
+  #failures = 0;
+  #options;
+  /** Ends the attempt or the wait that is under way. */
+  #interrupt = () => {};
+
+  /**
+   * @param {Pick<ReadOptions & RequestOptions, "signal" | "silence" | "onConnection">} options
+   * @param {number} timeLimit
+   */
+  constructor(options, timeLimit) {
+    options.signal?.throwIfAborted();
+    this.#options = options;
+    const signal = (this.signal = this.#overall.signal);
+    const expire = () => this.#overall.abort(new RelayError("time_limit", "The time limit was reached.", { retryable: true }));
+    const timer = after(timeLimit, expire);
+    const unlisten = [
+      listen(options.signal, "abort", () => this.#overall.abort(options.signal?.reason)),
+      // A socket from before a change of network is dead, and may take long to show it.
+      ...["online", "offline"].map((change) => listen(globalThis, change, () => ((this.#failures = 0), this.#interrupt()))),
+    ];
+    signal.addEventListener("abort", () => {
+      clearTimeout(timer);
+      for (const stop of unlisten) stop();
+      this.#interrupt();
+    });
+  }
+
+  begin() {
+    this.signal.throwIfAborted();
+    const attempt = new Attempt(this.#options.silence ?? 15_000);
+    this.#interrupt = () => attempt.end();
+    return attempt;
+  }
+
+  /** @param {boolean} connected */
+  setConnected(connected) {
+    if (this.connected === connected) return;
+    this.connected = connected;
+    this.#options.onConnection?.(connected);
+  }
+
+  /**
+   * Waits before the next attempt: not at all after one that was of use, and then up to 4 seconds, or as long as the server asked.
+   * @param {boolean} useful
+   * @param {unknown} cause
+   */
+  async pause(useful, cause) {
+    if (useful) this.#failures = 0;
+    const backoff = this.#failures++ && Math.min(125 * 2 ** this.#failures, 4000) * (0.75 + Math.random() / 2);
+    const wait = Math.max(backoff, cause instanceof RelayError ? cause.retryAfter : 0);
+    if (wait > 0 && !this.signal.aborted) {
+      await new Promise((resolve) => {
+        const timer = after(wait, () => resolve(undefined));
+        this.#interrupt = () => resolve(clearTimeout(timer));
+      });
+    }
+    this.signal.throwIfAborted();
+  }
+
+  close() {
+    this.#overall.abort();
+  }
+}
+
+/** One request, which ends if it stays silent. */
+class Attempt {
+  /** How many messages have landed, and the attempts that wait for the next. */
+  static #landed = 0;
+  /** @type {Set<Attempt>} */
+  static #waiting = new Set();
+  #own = new AbortController();
+  #began = Date.now();
+  #landedBefore = Attempt.#landed;
+  #silence;
+  signal = this.#own.signal;
+  /** It was ended because a message may have made the session that it lacked. */
+  outdated = false;
+
+  /** @param {number} silence */
+  constructor(silence) {
+    this.#silence = silence;
+  }
+
+  static messageLanded() {
+    Attempt.#landed++;
+    for (const attempt of Attempt.#waiting) attempt.endAtNextMessage();
+  }
+
+  get age() {
+    return Date.now() - this.#began;
+  }
+
+  /**
+   * @template T
+   * @param {Promise<T>} work
+   */
+  watch(work, patience = 1) {
+    const timer = after(this.#silence * patience, () => this.end());
+    return work.finally(() => clearTimeout(timer));
+  }
+
+  endAtNextMessage() {
+    Attempt.#waiting.add(this);
+    if ((this.outdated = Attempt.#landed !== this.#landedBefore)) this.end();
+  }
+
+  end() {
+    Attempt.#waiting.delete(this);
+    this.#own.abort();
   }
 }
 
 /** Remembers what has been yielded, so that a repeated overlap is dropped. */
 class History {
+  /** The upstream is, as far as has been yielded. */
+  down = false;
+  #sessionless = false;
   /** @type {Set<string>} */
   #seen = new Set();
   /** @type {Set<string>} */
@@ -148,9 +382,24 @@ class History {
     this.#id = "";
   }
 
+  /**
+   * Returns what to yield for a line. An end withdraws the previews that an earlier response left unfinished.
+   * @param {Line} line
+   * @returns {Line[]}
+   */
+  news(line) {
+    if (!this.#isNew(line)) return [];
+    if (line.type !== "done" && line.type !== "turn_end") return [line];
+    const unfinished = [...this.#previews].map((id) => ({ type: "discard", id }));
+    this.#previews.clear();
+    return [...unfinished, line];
+  }
+
   /** @param {Line} line */
-  isNew({ type, kind, id }) {
-    if (!id) return type !== "heartbeat";
+  #isNew({ type, kind, id }) {
+    if (kind === "upstream_down" || kind === "upstream_up") return this.down !== (this.down = kind === "upstream_down");
+    if (kind === "no_session") return this.#sessionless !== (this.#sessionless = true);
+    if (!id) return type !== "heartbeat" && type !== "segment_end" && type !== "error";
     // A call that was confirmed first has had a line with its id.
     if (kind === "custom_tool") id += " run";
     if (type === "discard") return this.#previews.delete(id);
@@ -165,56 +414,44 @@ class History {
     if (this.#seen.size > 100_000) this.#seen = new Set([...this.#seen].slice(50_000));
     return true;
   }
-
-  /**
-   * Withdraws previews that began in an earlier response and never finished.
-   * @returns {Line[]}
-   */
-  unfinished() {
-    return [...this.#previews].map((id) => ({ type: "discard", id }));
-  }
 }
 
 /**
- * Yields the whole lines of one response.
+ * Yields the lines of one response.
  * @param {string | URL} url
  * @param {object | undefined} body
- * @param {ReadOptions & RequestOptions} options
- * @param {AbortSignal} signal
+ * @param {RequestOptions} options
+ * @param {Attempt} attempt
  * @returns {AsyncGenerator<Line, void, void>}
  */
-async function* response(url, body, options, signal) {
-  const own = new AbortController();
-  const abort = () => own.abort();
-  signal.throwIfAborted();
-  signal.addEventListener("abort", abort);
-  /**
-   * @template T
-   * @param {Promise<T>} work
-   */
-  const watched = (work, factor = 1) => {
-    const timer = setTimeout(abort, (options.silence ?? 15_000) * factor);
-    return work.finally(() => clearTimeout(timer));
-  };
-  try {
-    // A POST cannot be repeated, and may have an upload and a new session to wait for.
-    const res = await watched(request(url, body, options, own.signal), body ? 4 : 1);
-    if (!res.body || !isNDJSON(res)) {
-      throw new RelayError("bad_response", "The server did not answer with NDJSON.", { status: res.status });
-    }
-    const reader = res.body.getReader();
-    const decoder = new TextDecoder();
-    for (let rest = ""; ; ) {
-      const { done, value } = await watched(reader.read());
-      if (done) return;
-      const texts = decoder.decode(value, { stream: true }).split("\n");
-      texts[0] = rest + texts[0];
-      rest = texts.pop() ?? "";
-      for (const text of texts) if (text.trim()) yield parse(text);
-    }
-  } finally {
-    signal.removeEventListener("abort", abort);
-    abort();
+async function* lines(url, body, options, attempt) {
+  // A POST may have an upload and a new session to wait for.
+  const res = await attempt.watch(request(url, body, options, attempt.signal), body ? 4 : 1);
+  const { status } = res;
+  if (body && res.redirected && !res.headers.has("Agentstream-Method")) {
+    throw new RelayError("bad_response", "A redirect turned the POST into a GET.", { status });
+  }
+  if (!isNDJSON(res)) throw new RelayError("bad_response", "The server did not answer with NDJSON.", { status });
+  for await (const texts of textLines(res, attempt)) for (const text of texts) if (text.trim()) yield parse(text);
+}
+
+/**
+ * Yields the whole lines of a body, as many at a time as have come.
+ * @param {Response} res
+ * @param {Attempt} attempt
+ * @returns {AsyncGenerator<string[], void, void>}
+ */
+async function* textLines(res, attempt) {
+  const reader = res.body?.getReader();
+  const decoder = new TextDecoder();
+  for (let rest = ""; reader; ) {
+    const { done, value } = await attempt.watch(reader.read());
+    if (done) return;
+    const texts = decoder.decode(value, { stream: true }).split("\n");
+    texts[0] = rest + texts[0];
+    if (texts.some((text) => text.length > maxLine)) throw new RelayError("too_large", "A line is over 33 MiB.");
+    rest = texts.pop() ?? "";
+    yield texts;
   }
 }
 
@@ -229,19 +466,45 @@ async function request(url, body, options, signal) {
   const headers = new Headers(options.headers ?? undefined);
   const form = body instanceof FormData || body instanceof URLSearchParams ? body : undefined;
   if (body && !form) headers.set("Content-Type", "application/json");
-  const init = { method: body ? "POST" : "GET", body: form ?? JSON.stringify(body), headers, signal };
-  const res = await (options.fetch ?? fetch)(url, init);
+  // With no-store, one tab's request does not wait behind another's for the browser's cache.
+  const res = await (options.fetch ?? fetch)(url, { method: body ? "POST" : "GET", body: form ?? JSON.stringify(body), headers, signal, cache: "no-store" });
   if (res.ok) return res;
-  const { status } = res;
-  if (isNDJSON(res)) throw errorOf(await res.json(), status);
+  if (isNDJSON(res)) throw errorOf(await res.json(), res);
   await res.body?.cancel();
-  const retryable = status >= 500 || status === 408 || status === 429;
-  throw new RelayError("bad_response", `The server answered with status ${status}.`, { status, retryable });
+  const { status } = res;
+  throw new RelayError("bad_response", `The server answered with status ${status}.`, { status, retryable: mayPass(status), retryAfter: retryAfter(res) });
+}
+
+/** @param {number} status */
+function mayPass(status) {
+  return status >= 500 || status === 408 || status === 429;
+}
+
+/** @param {Response} res */
+function retryAfter(res) {
+  const value = res.headers.get("Retry-After") ?? "";
+  return Math.max(Number(value) * 1000 || Date.parse(value) - Date.now() || 0, 0);
 }
 
 /** @param {Response} res */
 function isNDJSON(res) {
   return res.headers.get("Content-Type")?.startsWith("application/x-ndjson");
+}
+
+/**
+ * Returns a body whose attachments are all in base64.
+ * @param {object & {attachments?: unknown}} body
+ */
+async function encode(body) {
+  if (!Array.isArray(body.attachments)) return body;
+  const attachments = body.attachments.map(async (file) => {
+    if (!(file instanceof Blob)) return file;
+    const bytes = new Uint8Array(await file.arrayBuffer());
+    let binary = "";
+    for (let at = 0; at < bytes.length; at += 8192) binary += String.fromCharCode(...bytes.subarray(at, at + 8192));
+    return { name: /** @type {File} */ (file).name, media_type: file.type || "text/plain", data: btoa(binary) };
+  });
+  return { ...body, attachments: await Promise.all(attachments) };
 }
 
 /**
@@ -256,9 +519,21 @@ function parse(text) {
   }
 }
 
-/** @param {Line} line */
-function errorOf({ code, message, retryable }, status = 0) {
-  return new RelayError(code ?? "bad_response", message ?? "The relay failed.", { status, retryable });
+/**
+ * @param {Line} line
+ * @param {Response} [res] If the line is all of it.
+ */
+function errorOf({ code, message, retryable }, res) {
+  return new RelayError(code ?? "bad_response", message ?? "The relay failed.", { status: res?.status, retryable, retryAfter: res && retryAfter(res) });
+}
+
+/**
+ * Reports whether an error says what became of a POST.
+ * @param {unknown} error
+ * @returns {error is RelayError}
+ */
+function isVerdict(error) {
+  return error instanceof RelayError && !(error.code === "bad_response" && error.retryable);
 }
 
 /** @param {unknown} cause */
@@ -268,29 +543,33 @@ function unknownOutcome(cause) {
 
 /**
  * @param {string | URL} url
- * @param {string} cursor
+ * @param {Record<string, string | number | boolean | undefined>} query What is empty or false is left out.
  */
-function withCursor(url, cursor) {
-  if (!cursor) return url;
-  const [path, ...query] = String(url).split("#")[0].split("?");
-  const params = new URLSearchParams(query.join("?"));
-  params.set("cursor", cursor);
+function withQuery(url, query) {
+  const given = Object.entries(query).filter(([, value]) => value || value === 0);
+  if (!given.length) return url;
+  const [path, ...old] = String(url).split("#")[0].split("?");
+  const params = new URLSearchParams(old.join("?"));
+  for (const [name, value] of given) params.set(name, value === true ? "1" : String(value));
   return `${path}?${params}`;
 }
 
 /**
+ * Is setTimeout, but for a time of 0 or of weeks, which means never.
  * @param {number} ms
- * @param {AbortSignal} signal
- * @returns {Promise<void>}
+ * @param {() => void} callback
  */
-function sleep(ms, signal) {
-  return new Promise((resolve) => {
-    const wake = () => {
-      clearTimeout(timer);
-      signal.removeEventListener("abort", wake);
-      resolve();
-    };
-    const timer = setTimeout(wake, ms);
-    signal.addEventListener("abort", wake);
-  });
+function after(ms, callback) {
+  return ms > 0 && ms < 2 ** 31 ? setTimeout(callback, ms) : undefined;
+}
+
+/**
+ * Adds a listener, if the target can have any, and returns a function that removes it.
+ * @param {Partial<EventTarget> | undefined} target
+ * @param {string} type
+ * @param {() => void} listener
+ */
+function listen(target, type, listener) {
+  target?.addEventListener?.(type, listener);
+  return () => target?.removeEventListener?.(type, listener);
 }

@@ -32,6 +32,12 @@ function reply(lines, then = "end") {
 const refusal = (status, line) => () => new Response(line ? JSON.stringify(line) : "<html>", { status, headers: line ? headers : {} });
 
 /** @type {Reply} */
+const noContent = () => new Response(null, { status: 204 });
+
+/** @type {(then: Reply) => Reply} */
+const redirected = (then) => (signal) => Object.defineProperty(then(signal), "redirected", { value: true });
+
+/** @type {Reply} */
 const offline = () => {
   throw new TypeError("fetch failed");
 };
@@ -47,13 +53,13 @@ async function run(t, replies, options) {
   const got = { requests: /** @type {string[]} */ ([]), lines: /** @type {string[]} */ ([]), error: /** @type {any} */ (undefined), took: 0 };
   /** @type {typeof fetch} */
   const fakeFetch = async (url, init) => {
-    got.requests.push(`${init?.method} ${url}`);
+    got.requests.push(`${init?.method} ${url}`.replace(/&report=1|&age=\d+/, ""));
     return replies[Math.min(got.requests.length, replies.length) - 1](init?.signal ?? AbortSignal.abort());
   };
   let finished = false;
   const reading = (async () => {
     try {
-      for await (const line of read("/p?a=1", { ...options, fetch: fakeFetch })) got.lines.push(`${line.type} ${line.text ?? line.id ?? ""}`.trim());
+      for await (const line of read("/p?a=1", { id: "m", ...options, fetch: fakeFetch })) got.lines.push(`${line.type} ${line.text ?? line.id ?? line.kind ?? ""}`.trim());
     } catch (error) {
       got.error = error;
     }
@@ -82,7 +88,7 @@ for (const [name, first] of Object.entries({
     const got = await run(t, [first, reply([text, "\r\n", done])], { body });
     assert.equal(got.error, undefined);
     assert.deepEqual(got.lines, ["user hi", "text naïve 😀", "done"]);
-    assert.deepEqual(got.requests, ["POST /p?a=1", "GET /p?a=1&cursor=c1"]);
+    assert.deepEqual(got.requests, ["POST /p?a=1&message_id=m", "GET /p?a=1&cursor=c1"]);
   });
 }
 
@@ -97,11 +103,82 @@ test("withdraws a preview that an earlier response left unfinished", async (t) =
   assert.deepEqual(got.lines, ["user hi", "delta half", "discard 9", "done"]);
 });
 
-test("a POST with no cursor to show for it is never repeated", async (t) => {
-  for (const first of [offline, refusal(502), reply([{ type: "heartbeat" }], "break")]) {
-    const got = await run(t, [first], { body, cursor: "old" });
-    assert.deepEqual([got.error.code, got.requests.length], ["send_unknown", 1]);
+const unanswered = [offline, refusal(502), reply([{ type: "heartbeat" }], "break"), refusal(502, { type: "error", code: "send_unknown" })];
+
+test("a POST with no answer is repeated once the relay says that it is safe", async (t) => {
+  for (const first of unanswered) {
+    const got = await run(t, [first, offline, noContent, reply([user, done])], { body, cursor: "old" });
+    assert.deepEqual(got.lines, ["user hi", "done"]);
+    assert.deepEqual(got.requests, ["POST", "GET", "GET", "POST"].map((method) => `${method} /p?a=1&message_id=m`));
   }
+});
+
+test("a POST is not repeated to a server that would send it again", async (t) => {
+  const posts = (/** @type {string[]} */ requests) => requests.filter((request) => request.startsWith("POST")).length;
+  for (const answer of [reply([user, done]), refusal(405), refusal(409, { type: "error", code: "send_unknown" }), offline]) {
+    const got = await run(t, [offline, answer], { body });
+    assert.deepEqual([got.error.code, posts(got.requests)], ["send_unknown", 1]);
+    assert.equal(posts((await run(t, [answer], { body, firstTried: 0 })).requests), 0);
+  }
+  assert.equal((await run(t, [offline, noContent], { body, repeat: false })).requests.length, 1);
+  assert.equal((await run(t, [offline], { body, timeLimit: 1000 })).error.code, "send_unknown");
+});
+
+test("a redirect that drops the body is an error", async (t) => {
+  assert.match((await run(t, [redirected(reply([user, done]))], { body })).error.message, /redirect/);
+  await assert.rejects(send("/p", { interrupt: true }, { fetch: async () => redirected(refusal(200))(AbortSignal.abort()) }), { code: "bad_response" });
+});
+
+test("an ingress's 404 is retried only once the relay has been there", async (t) => {
+  assert.deepEqual((await run(t, [reply([user]), refusal(404), reply([done])])).lines, ["user hi", "done"]);
+  assert.equal((await run(t, [refusal(404)])).error.status, 404);
+});
+
+test("silence may have no limit, a line has one, and Retry-After is obeyed", async (t) => {
+  const patient = await run(t, [reply([user], "hang")], { silence: 0, timeLimit: 60_000 });
+  assert.deepEqual([patient.lines, patient.requests.length], [["user hi"], 1]);
+  const mib = new Uint8Array(2 ** 20).fill(97);
+  const endless = () => new Response(new ReadableStream({ pull: (body) => body.enqueue(mib) }), { headers });
+  assert.equal((await run(t, [endless])).error.code, "too_large");
+  for (const wait of ["30", new Date(30_000).toUTCString()]) {
+    const got = await run(t, [() => new Response("", { status: 503, headers: { "Retry-After": wait } }), reply([done])]);
+    assert.equal(got.took, 30_000);
+  }
+});
+
+test("a follower hears of each change of the connection and of the upstream once", async (t) => {
+  const [down, up] = ["upstream_down", "upstream_up"].map((kind) => ({ type: "status", kind }));
+  /** @type {boolean[]} */
+  const changes = [];
+  const unavailable = refusal(502, { type: "error", code: "upstream_unavailable", retryable: true });
+  const replies = [unavailable, reply([down, up, user], "break"), offline, offline, reply([up, down, { type: "segment_end" }]), reply([down, up, done])];
+  const got = await run(t, replies, { follow: true, turns: 0, onConnection: (connected) => changes.push(connected) });
+  assert.deepEqual(got.lines, ["status upstream_down", "status upstream_up", "user hi", "status upstream_down", "status upstream_up", "done"]);
+  assert.deepEqual([changes, got.requests[2]], [[false, true], "GET /p?a=1&cursor=c1&follow=1&turns=0"]);
+});
+
+test("a first message wakes the follower that had no session", async () => {
+  const replies = [reply([{ type: "status", kind: "no_session" }], "hang"), reply([user], "hang"), reply([user, done])];
+  /** @type {typeof globalThis.fetch} */
+  const fetch = async (_, init) => (replies.shift() ?? offline)(init?.signal ?? AbortSignal.abort());
+  const types = [];
+  for await (const line of read("/p", { follow: true, silence: 0, fetch })) {
+    if (types.push(line.type) === 1) send("/p", body, { fetch });
+  }
+  assert.deepEqual(types, ["status", "user", "done"]);
+});
+
+test("a Stop that overtakes a message is sent again, and a file goes in base64", async () => {
+  /** @type {unknown[]} */
+  const bodies = [];
+  /** @type {typeof globalThis.fetch} */
+  const fetch = async (_, init) => {
+    if (bodies.push(JSON.parse(String(init?.body))) > 1) return noContent(AbortSignal.abort());
+    await send("/p", { interrupt: true }, { fetch });
+    return reply([user])(init?.signal ?? AbortSignal.abort());
+  };
+  assert.equal((await send("/p", { attachments: [new File(["é"], "a.md")] }, { fetch }))?.id, "1");
+  assert.deepEqual(bodies, [{ attachments: [{ name: "a.md", media_type: "text/plain", data: "w6k=" }] }, { interrupt: true }, { interrupt: true }]);
 });
 
 test("the relay's refusal is thrown as it is", async (t) => {
@@ -116,7 +193,7 @@ test("backs off through an outage, up to the time limit", async (t) => {
   assert.deepEqual((await run(t, [offline, refusal(502), offline, reply([done])])).lines, ["done"]);
   const got = await run(t, [offline], { timeLimit: 60_000 });
   assert.deepEqual([got.error.code, got.took], ["time_limit", 60_000]);
-  assert.ok(got.requests.length > 5 && got.requests.length < 20, `${got.requests.length} requests`);
+  assert.ok(got.requests.length > 5 && got.requests.length < 25, `${got.requests.length} requests`);
 });
 
 test("an AbortSignal stops it with its reason", async (t) => {
@@ -133,7 +210,7 @@ test("an AbortSignal stops it with its reason", async (t) => {
 
 test("send posts once and reports the outcome", async () => {
   const sendTo = (/** @type {Reply} */ answer) => send("/p", { interrupt: true }, { fetch: async () => answer(AbortSignal.abort()) });
-  await sendTo(() => new Response(null, { status: 204 }));
+  await sendTo(noContent);
   await assert.rejects(sendTo(refusal(401, { type: "error", code: "refused" })), { code: "refused", status: 401 });
   await assert.rejects(sendTo(offline), { code: "send_unknown" });
 });

@@ -23,6 +23,7 @@ import (
 
 	"github.com/agentstream/agentstream/examples/internal/demo"
 	"github.com/agentstream/agentstream/ndjson"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -41,15 +42,15 @@ func main() {
 
 func run(port string, live bool) (err error) {
 	cfg, params := stream.Config{}, demo.FakeParams
-	var controls *controls
+	var demoControls *controls
 	if live {
 		if params, err = demo.LiveParams(); err != nil {
 			return err
 		}
 	} else {
-		controls = newControls(streamtest.NewServer)
-		defer controls.fake.Close()
-		cfg = controls.config()
+		demoControls = &controls{fake: streamtest.NewServer(&streamtest.Options{Agent: script})}
+		defer demoControls.fake.Close()
+		cfg = demoControls.config()
 	}
 	cfg.Share = true
 	client, err := stream.NewClient(cfg)
@@ -57,19 +58,20 @@ func run(port string, live bool) (err error) {
 		return err
 	}
 	defer client.Close()
-	visitors := &visitors{client, params, []byte(cmp.Or(os.Getenv("RELAY_SECRET"), rand.Text()))}
+	visitors := &visitors{client: client, params: params, secret: []byte(cmp.Or(os.Getenv("RELAY_SECRET"), rand.Text()))}
 
 	listener, err := net.Listen("tcp", net.JoinHostPort("127.0.0.1", port))
 	if err != nil {
 		return err
 	}
 	log.Printf("open http://%s", listener.Addr())
-	return serve(&http.Server{Handler: routes(visitors, controls), ReadHeaderTimeout: 10 * time.Second}, listener)
+	return serve(&http.Server{Handler: routes(visitors, demoControls), ReadHeaderTimeout: 10 * time.Second}, listener)
 }
 
 func routes(visitors *visitors, controls *controls) http.Handler {
 	proxy := ndjson.NewHandler(visitors.resolve, &ndjson.HandlerOptions{
 		Previews: true,
+		Tools:    tools,
 		Options:  ndjson.Options{Segment: 25 * time.Second},
 	})
 	page, _ := fs.Sub(web, "web")
@@ -78,10 +80,10 @@ func routes(visitors *visitors, controls *controls) http.Handler {
 		proxy = controls.install(mux, visitors, proxy)
 	}
 	mux.Handle("/api/agent-proxy", proxy)
-	mux.HandleFunc("POST /api/session", visitors.create)
+	mux.HandleFunc("POST /api/session", forget)
 	mux.Handle("GET /agentstream.js", ndjson.Script())
 	mux.Handle("/", http.FileServerFS(page))
-	return localOnly(http.NewCrossOriginProtection().Handler(mux))
+	return localOnly(http.NewCrossOriginProtection().Handler(greet(mux)))
 }
 
 // localOnly stands in for a login. It keeps out a site that points its own name at 127.0.0.1.
@@ -100,14 +102,14 @@ func localOnly(next http.Handler) http.Handler {
 	})
 }
 
-// serve runs until a signal comes. Shutdown ends every open response with segment_end.
+// serve runs until a signal comes. Shutdown ends every open response with segment_end, and waits for the tools.
 func serve(server *http.Server, listener net.Listener) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	done := make(chan error, 1)
 	context.AfterFunc(ctx, func() {
 		stop() // a second signal kills
-		done <- server.Shutdown(context.Background())
+		done <- relay.Shutdown(context.Background(), server)
 	})
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err

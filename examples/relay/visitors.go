@@ -1,18 +1,24 @@
 package main
 
 import (
+	"context"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"log"
 	"net/http"
 	"strings"
+	"sync"
+	"time"
 
-	"github.com/agentstream/agentstream/ndjson"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
-const cookieName = "agentstream_session"
+const (
+	sessionCookie = "agentstream_session"
+	visitorCookie = "agentstream_visitor" // tells which tabs are one browser's, before it has a session
+)
 
 // visitors gives each browser a session of its own, in a signed cookie, so that
 // any replica can serve it. A real app would look the session up by its user.
@@ -20,6 +26,7 @@ type visitors struct {
 	client *stream.Client
 	params stream.SessionParams
 	secret []byte
+	recent sync.Map // visitor → func() (*stream.Session, error), for a while after their first message
 }
 
 func (v *visitors) sign(sessionID string) string {
@@ -28,23 +35,67 @@ func (v *visitors) sign(sessionID string) string {
 	return hex.EncodeToString(mac.Sum(nil)) + "." + sessionID
 }
 
-// create starts a new conversation.
-func (v *visitors) create(w http.ResponseWriter, r *http.Request) {
-	session, err := v.client.CreateSession(r.Context(), v.params)
-	if err != nil {
-		log.Print(err)
-		http.Error(w, "The session could not be created.", http.StatusBadGateway)
-		return
+func setCookie(w http.ResponseWriter, name, value string) {
+	http.SetCookie(w, &http.Cookie{Name: name, Value: value, Path: "/", HttpOnly: true, SameSite: http.SameSiteStrictMode})
+}
+
+func cookie(r *http.Request, name string) string {
+	if c, err := r.Cookie(name); err == nil {
+		return c.Value
 	}
-	http.SetCookie(w, &http.Cookie{Name: cookieName, Value: v.sign(session.ID()), Path: "/", HttpOnly: true, SameSite: http.SameSiteStrictMode})
+	return ""
+}
+
+type writerKey struct{}
+
+// greet names each new visitor, and lets resolve set a cookie.
+func greet(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/" && cookie(r, visitorCookie) == "" {
+			setCookie(w, visitorCookie, rand.Text())
+		}
+		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), writerKey{}, w)))
+	})
+}
+
+// forget makes way for a new conversation.
+func forget(w http.ResponseWriter, _ *http.Request) {
+	setCookie(w, visitorCookie, rand.Text())
+	setCookie(w, sessionCookie, "")
 	w.WriteHeader(http.StatusNoContent)
 }
 
+// current returns the session in the request's cookie, if any.
+func (v *visitors) current(r *http.Request) (*stream.Session, error) {
+	signed := cookie(r, sessionCookie)
+	if _, id, _ := strings.Cut(signed, "."); hmac.Equal([]byte(signed), []byte(v.sign(id))) {
+		return v.client.Session(id), nil
+	} else if signed != "" {
+		return nil, &relay.Refusal{Status: http.StatusUnauthorized, Message: "This conversation has ended."}
+	}
+	return nil, nil
+}
+
+// resolve makes a session only for a first message, and only one if two tabs send theirs at once.
 func (v *visitors) resolve(r *http.Request) (*stream.Session, error) {
-	if cookie, err := r.Cookie(cookieName); err == nil {
-		if _, id, _ := strings.Cut(cookie.Value, "."); hmac.Equal([]byte(cookie.Value), []byte(v.sign(id))) {
-			return v.client.Session(id), nil
+	if session, err := v.current(r); session != nil || err != nil || !relay.NeedsSession(r) {
+		return session, err
+	}
+	create := sync.OnceValues(func() (*stream.Session, error) {
+		return v.client.CreateSession(context.WithoutCancel(r.Context()), v.params)
+	})
+	visitor := cookie(r, visitorCookie)
+	if visitor != "" {
+		first, shared := v.recent.LoadOrStore(visitor, create)
+		if create = first.(func() (*stream.Session, error)); !shared {
+			time.AfterFunc(10*time.Minute, func() { v.recent.Delete(visitor) })
 		}
 	}
-	return nil, &ndjson.Refusal{Status: http.StatusUnauthorized, Message: "There is no conversation yet."}
+	session, err := create()
+	if err != nil {
+		v.recent.Delete(visitor)
+		return nil, err
+	}
+	setCookie(r.Context().Value(writerKey{}).(http.ResponseWriter), sessionCookie, v.sign(session.ID()))
+	return session, nil
 }

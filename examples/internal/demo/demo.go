@@ -3,6 +3,7 @@
 package demo
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -72,5 +73,5 @@ This agent is scripted, so every question gets the same brief: **why a stream al
 ### Recommendation
 
 Treat the *log* as the truth and the stream as a shortcut. Range over `+"`Session.Events`"+` and let it merge the two.`,
-		strings.Join(strings.Fields(topic), " "))
+		cmp.Or(strings.Join(strings.Fields(topic), " "), "An attachment"))
 }

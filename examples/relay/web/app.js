@@ -1,88 +1,146 @@
-// Connects the page to the relay.
+// Connects the page to the relay. One read follows the conversation, whichever tab sends.
 
+import * as activity from "./activity.js";
 import { read, RelayError, send } from "./agentstream.js";
-import { countCut } from "./controls.js";
+import * as composer from "./composer.js";
+import { refreshControls } from "./controls.js";
 import { byId } from "./dom.js";
-import { clear, note, setActivity, show } from "./view.js";
+import { keepingPlace, scrollToEnd } from "./scroll.js";
+import { Transcript } from "./transcript.js";
 
 const endpoint = "/api/agent-proxy";
-const composer = /** @type {HTMLFormElement} */ (byId("composer"));
-const message = /** @type {HTMLTextAreaElement} */ (byId("message"));
-let hasSession = false;
-/** @type {AbortController | undefined} */
-let reading;
+const turns = 10;
+const otherTabs = new BroadcastChannel("conversation");
+/** Ends all that belongs to the conversation on show. */
+let conversation = new AbortController();
+let transcript = new Transcript(byId("log"));
+/** Where the turns on show begin, if there are earlier ones. */
+let before = "";
 
-/** Sends a message and shows its turn, or with none shows the conversation so far. @param {string} [text] */
-async function follow(text) {
-  reading?.abort();
-  const { signal } = (reading = new AbortController());
-  let heard = false;
-  setBusy(true);
+async function follow() {
+  conversation.abort();
+  const { signal } = (conversation = new AbortController());
+  transcript = new Transcript(byId("log"));
+  byId("log").replaceChildren();
+  byId("ended").hidden = byId("welcome").hidden = true;
+  setEarlier("");
+  activity.clear();
+  activity.report();
+  scrollToEnd();
+  refreshControls();
+  /** @param {boolean} connected */
+  const onConnection = (connected) => (activity.set({ reconnecting: !connected }), connected && activity.report());
+  let turnBegan = 0;
   try {
-    if (text) setActivity("Sending…");
-    if (text && !hasSession) await createSession();
-    const body = text ? { message: text } : undefined;
-    for await (const line of read(endpoint, { body, signal, onResume: (reason) => reason === "cut" && countCut() })) {
-      heard = hasSession = true;
-      show(line, (id, allow) => send(endpoint, { confirm: { id, allow } }));
+    activity.set({ reconnecting: false, down: false });
+    for await (const line of read(endpoint, { follow: true, turns, signal, onConnection })) {
+      if (line.kind === "no_session") byId("welcome").hidden = false;
+      if (line.type === "earlier") setEarlier(line.cursor);
+      if (line.type === "user" && !transcript.has(line.id ?? "")) composer.logged(line.text);
+      if (line.type === "turn_start") turnBegan = Date.now();
+      transcript.show(line);
+      activity.show(line, (id, allow) => send(endpoint, { confirm: { id, allow } }));
+      if (line.type === "turn_end") activity.report();
+      // A turn that is only replayed takes no time.
+      if (line.type === "turn_end" && Date.now() - turnBegan > 200) byId("announcer").textContent = transcript.answer;
     }
+    end("This conversation has ended.");
   } catch (error) {
     if (signal.aborted) return;
-    if (text && !heard) message.value ||= text;
-    if (error instanceof RelayError && [401, 404].includes(error.status)) hasSession = false;
-    if (text || hasSession || !(error instanceof RelayError) || error.status >= 500) report(error);
-    setActivity("");
+    if (error instanceof RelayError && error.code === "bad_cursor") return follow(); // the cookie is another conversation's by now
+    end(isGone(error) ? "This conversation has ended." : `${activity.explain(error)} Reload to try again.`);
   }
-  reading = undefined;
-  setBusy(false);
-}
-
-async function createSession() {
-  const res = await fetch("/api/session", { method: "POST" });
-  if (!res.ok) throw new Error(await res.text());
-  hasSession = true;
-}
-
-/** @param {boolean} busy */
-function setBusy(busy) {
-  byId("send").hidden = busy;
-  byId("stop").hidden = !busy;
-  byId("welcome").hidden = busy || byId("log").hasChildNodes();
 }
 
 /** @param {unknown} error */
-function report(error) {
-  const advice = error instanceof RelayError && (error.retryable || error.code === "send_unknown") ? " Reload to catch up." : "";
-  note(`${error instanceof Error ? error.message : error}${advice}`, "error");
+const isGone = (error) => error instanceof RelayError && (error.code === "session_deleted" || error.status === 401);
+
+/** @param {string} why */
+function end(why) {
+  conversation.abort();
+  activity.clear();
+  activity.set({ reconnecting: false, down: false });
+  for (const draft of byId("log").querySelectorAll(".writing")) draft.classList.remove("writing");
+  byId("why").textContent = why;
+  byId("ended").hidden = false;
+  scrollToEnd();
 }
 
-composer.onsubmit = (event) => {
-  event.preventDefault();
-  const text = message.value.trim();
-  if (!text || reading) return;
-  message.value = "";
-  follow(text);
-};
-message.onkeydown = (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  composer.requestSubmit();
-};
-byId("suggestion").onclick = () => follow(byId("suggestion").textContent ?? "");
-byId("stop").onclick = () => send(endpoint, { interrupt: true }).catch(report);
-byId("new").onclick = async () => {
-  try {
-    // Leaving does not stop the agent, and nobody could come back to this session.
-    if (reading && hasSession) await send(endpoint, { interrupt: true });
-    await createSession();
-    reading?.abort();
-    reading = undefined;
-    clear();
-    setBusy(false);
-    message.focus();
-  } catch (error) {
-    report(error);
+/** @param {string | undefined} cursor */
+function setEarlier(cursor) {
+  before = cursor ?? "";
+  byId("earlier").hidden = !before;
+}
+
+async function showEarlier() {
+  const page = new Transcript(document.createElement("div"));
+  let next;
+  for await (const line of read(endpoint, { turns, before, signal: conversation.signal, timeLimit: 30_000 })) {
+    if (line.type === "earlier") next = line.cursor;
+    else page.show(line);
   }
-};
+  const cursor = next;
+  keepingPlace(() => (byId("log").prepend(...page.log.children), setEarlier(cursor)));
+}
+
+async function stop() {
+  activity.set({ stopping: true });
+  byId("message").focus();
+  await send(endpoint, { interrupt: true }).finally(() => activity.set({ stopping: false }));
+}
+
+async function startAnew() {
+  // Leaving does not stop the agent, and nobody could come back to this session.
+  if (activity.isBusy()) await send(endpoint, { interrupt: true }).catch(() => {});
+  if (!(await fetch("/api/session", { method: "POST" })).ok) throw new Error("no new conversation");
+  otherTabs.postMessage("new");
+  switchOver();
+}
+
+function switchOver() {
+  composer.recall();
+  follow();
+  byId("message").focus();
+}
+
+/** Has a button do some work, one click at a time. @type {(id: string, work: () => Promise<void>) => void} */
+function onClick(id, work) {
+  let working = false;
+  byId(id).onclick = async () => {
+    if (working) return;
+    working = true;
+    activity.report();
+    await work().catch((error) => error.name === "AbortError" || activity.report(error));
+    working = false;
+  };
+}
+
+onClick("stop", stop);
+onClick("earlier", showEarlier);
+onClick("new", startAnew);
+onClick("restart", startAnew);
+otherTabs.onmessage = () => (switchOver(), activity.report("Another tab has started a new conversation."));
+byId("suggestion").onclick = () => composer.submit({ text: byId("suggestion").textContent ?? "", attachments: [] });
+byId("sample").onclick = () => composer.submit({
+  text: "Research the incident in these notes.",
+  attachments: [{ name: "notes.txt", media_type: "text/plain", data: btoa("The stream dropped at 09:14, and two events were never seen.") }],
+});
 
 follow();
+composer.start({
+  mayBegin() {
+    if (!byId("ended").hidden) byId("restart").focus();
+    else if (activity.awaitsApproval()) (activity.report("Answer the approval first, or press Stop."), activity.pointToApproval());
+    else return true;
+    return false;
+  },
+  async deliver({ text, attachments, id, firstTried }) {
+    const line = await send(endpoint, { message: text, attachments }, { id, firstTried, signal: conversation.signal }).catch((error) => {
+      if (isGone(error)) end("This conversation has ended.");
+      throw conversation.signal.aborted ? "This was not sent." : error;
+    });
+    if (!line?.id || transcript.has(line.id)) return;
+    transcript.show(line);
+    activity.expectTurn();
+  },
+});

@@ -1,24 +1,26 @@
 // The buttons that break things. The server has them only with the embedded fake.
 
+import { set } from "./activity.js";
 import { byId } from "./dom.js";
 
-export function countCut() {
-  byId("cuts").textContent = String(Number(byId("cuts").textContent) + 1);
-}
-
-/** @param {"drop" | "cut" | "stats"} action */
+/** Returns whether the server has the controls, or undefined if it did not answer. @param {"drop" | "cut" | "stats"} action */
 async function control(action) {
   const res = await fetch(`/demo/${action}`, { method: "POST" }).catch(() => undefined);
-  if (!res?.ok) return false;
-  const { drops, recovered } = await res.json();
-  byId("drops").textContent = drops;
-  byId("recovered").textContent = recovered;
-  return true;
+  const stats = res?.ok ? await res.json() : undefined;
+  if (stats) for (const name of ["drops", "recovered", "cuts"]) byId(name).textContent = stats[name];
+  byId("drop").ariaDisabled = String(!!stats?.down);
+  set({ dropped: !!stats?.down });
+  return res?.ok;
+}
+
+export function refreshControls() {
+  if (!byId("controls").hidden) control("stats");
 }
 
 byId("drop").onclick = () => control("drop");
 byId("cut").onclick = () => control("cut");
+byId("controls").toggleAttribute("open", matchMedia("(min-width: 44rem)").matches);
 control("stats").then((available) => {
   byId("controls").hidden = !available;
-  if (available) setInterval(() => document.hidden || control("stats"), 1000);
+  if (available) setInterval(() => document.hidden || control("stats"), 500);
 });

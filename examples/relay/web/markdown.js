@@ -23,6 +23,8 @@ export function renderMarkdown(text) {
       lines.shift();
       blocks.push(element("pre", [take((other) => !same(other)).join("\n")]));
       lines.shift();
+    } else if (kind === "indented") {
+      blocks.push(element("pre", [take((other) => markers[kind].test(other)).map((part) => strip(part, kind)).join("\n")]));
     } else if (kind === "hr" || kind === "heading") {
       lines.shift();
       blocks.push(kind === "hr" ? element("hr", []) : element(`h${line.indexOf(" ")}`, inline(strip(line, kind))));
@@ -36,6 +38,7 @@ export function renderMarkdown(text) {
       blocks.push(element(kind, inline(take(same).map((part) => strip(part, kind)).join("\n"))));
     }
   }
+  for (const block of blocks) block.dir = "auto";
   return blocks;
 }
 
@@ -49,6 +52,7 @@ const markers = {
   ol: /^\s*\d{1,9}[.)] /,
   blockquote: /^> ?/,
   table: /^\|/,
+  indented: /^( {4}|\t)/,
   p: /^/,
 };
 
