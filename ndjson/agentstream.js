@@ -210,7 +210,7 @@ class Post {
     const age = Math.max(Date.now() - (options.firstTried ?? this.#began), 0);
     const attempt = link.begin();
     try {
-      const res = await attempt.watch(request(withQuery(url, { message_id: this.id, age }), undefined, options, attempt.signal));
+      const res = await attempt.watch(request(withQuery(url, { message_id: this.id, age }), undefined, options, attempt.signal), attempt.opening);
       if (res.status !== 204) throw new RelayError("bad_response", "The server does not know a message by its id.");
       this.#repeats++;
       return !this.#stopped;
@@ -255,6 +255,8 @@ class Link {
   connected = true;
   #overall = new AbortController();
   #failures = 0;
+  /** How long the next answer may take to begin, in milliseconds, or 0 for as long as any silence. */
+  #wary = 0;
   #options;
   /** Ends the attempt or the wait that is under way. */
   #interrupt = () => {};
@@ -271,8 +273,7 @@ class Link {
     const timer = after(timeLimit, expire);
     const unlisten = [
       listen(options.signal, "abort", () => this.#overall.abort(options.signal?.reason)),
-      // A socket from before a change of network is dead, and may take long to show it.
-      ...["online", "offline"].map((change) => listen(globalThis, change, () => ((this.#failures = 0), this.#interrupt()))),
+      ...["online", "offline"].map((change) => listen(globalThis, change, () => this.#networkChanged())),
     ];
     signal.addEventListener("abort", () => {
       clearTimeout(timer);
@@ -281,15 +282,25 @@ class Link {
     });
   }
 
+  /** The socket in use may be dead without showing it, and so may those that the browser has kept alive. */
+  #networkChanged() {
+    this.#failures = 0;
+    this.#wary = 1000;
+    this.#interrupt();
+  }
+
   begin() {
     this.signal.throwIfAborted();
-    const attempt = new Attempt(this.#options.silence ?? 15_000);
+    const silence = this.#options.silence ?? 15_000;
+    const attempt = new Attempt(silence, Math.min(this.#wary || silence, silence));
+    this.#wary *= 1.5; // the relay may only be slow
     this.#interrupt = () => attempt.end();
     return attempt;
   }
 
   /** @param {boolean} connected */
   setConnected(connected) {
+    if (connected) this.#wary = 0;
     if (this.connected === connected) return;
     this.connected = connected;
     this.#options.onConnection?.(connected);
@@ -327,14 +338,17 @@ class Attempt {
   #own = new AbortController();
   #began = Date.now();
   #landedBefore = Attempt.#landed;
-  #silence;
   signal = this.#own.signal;
   /** It was ended because a message may have made the session that it lacked. */
   outdated = false;
 
-  /** @param {number} silence */
-  constructor(silence) {
-    this.#silence = silence;
+  /**
+   * @param {number} silence
+   * @param {number} opening The silence that is allowed before the answer to a GET.
+   */
+  constructor(silence, opening) {
+    this.silence = silence;
+    this.opening = opening;
   }
 
   static messageLanded() {
@@ -350,8 +364,8 @@ class Attempt {
    * @template T
    * @param {Promise<T>} work
    */
-  watch(work, patience = 1) {
-    const timer = after(this.#silence * patience, () => this.end());
+  watch(work, silence = this.silence) {
+    const timer = after(silence, () => this.end());
     return work.finally(() => clearTimeout(timer));
   }
 
@@ -426,7 +440,7 @@ class History {
  */
 async function* lines(url, body, options, attempt) {
   // A POST may have an upload and a new session to wait for.
-  const res = await attempt.watch(request(url, body, options, attempt.signal), body ? 4 : 1);
+  const res = await attempt.watch(request(url, body, options, attempt.signal), body ? 4 * attempt.silence : attempt.opening);
   const { status } = res;
   if (body && res.redirected && !res.headers.has("Agentstream-Method")) {
     throw new RelayError("bad_response", "A redirect turned the POST into a GET.", { status });

@@ -18,7 +18,8 @@ func Blocks(page, language string) (blocks []string) {
 
 var packages = []string{
 	"context", "errors", "fmt", "io", "iter", "log", "net/http", "net/http/httptest", "strings", "testing", "testing/synctest", "time",
-	"github.com/agentstream/agentstream/ndjson", "github.com/agentstream/agentstream/stream", "github.com/agentstream/agentstream/stream/streamtest",
+	"github.com/agentstream/agentstream/ndjson", "github.com/agentstream/agentstream/relay",
+	"github.com/agentstream/agentstream/stream", "github.com/agentstream/agentstream/stream/streamtest",
 	"github.com/agentstream/agentstream/stream/redisstore", "github.com/redis/go-redis/v9",
 }
 
@@ -33,7 +34,9 @@ var (
 	sessionID string
 )
 
-func sessionOfUser(string) (string, bool) { return "", false }
+func login(*http.Request) (string, bool) { return "", false }
+func sessionOfUser(string) string { return "" }
+func createSessionOnce(context.Context, string) (*stream.Session, error) { return nil, nil }
 `
 
 // Program makes a main package of a snippet, which is either declarations or the body of main.

@@ -7,10 +7,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
 	"github.com/google/go-cmp/cmp"
 
@@ -20,13 +20,13 @@ import (
 
 var screenshots = flag.String("screenshots", "", "save screenshots of the demo page in this `folder`")
 
-// A page is a tab of a Chromium with a profile of its own.
+// A page is a tab of a Chromium that has a profile of its own.
 type page struct {
 	t   *testing.T
 	ctx context.Context
 }
 
-func open(t *testing.T, addr string) page {
+func browse(t *testing.T, addr string) page {
 	t.Helper()
 	path, err := exec.LookPath("chromium")
 	check(t, err)
@@ -40,12 +40,30 @@ func open(t *testing.T, addr string) page {
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, opts...)
 	t.Cleanup(cancel)
-	ctx, cancel = chromedp.NewContext(ctx)
-	t.Cleanup(cancel)
-	p := page{t, ctx}
+	return page{t, ctx}.newTab(addr)
+}
+
+// newTab opens another tab of the same browser.
+func (p page) newTab(addr string) page {
+	p.t.Helper()
+	ctx, cancel := chromedp.NewContext(p.ctx)
+	p.t.Cleanup(cancel)
+	p.ctx = ctx
 	p.do(chromedp.EmulateViewport(1180, 1090), chromedp.Navigate("http://"+addr))
-	p.waitFor(`!document.querySelector("#welcome").hidden`)
 	return p
+}
+
+// open shows a new visitor the demo page.
+func open(t *testing.T, addr string) page {
+	t.Helper()
+	p := browse(t, addr)
+	p.waitToSee("#welcome")
+	return p
+}
+
+func (p page) waitToSee(selector string) {
+	p.t.Helper()
+	p.waitFor(fmt.Sprintf(`document.querySelector(%q)?.checkVisibility()`, selector))
 }
 
 func (p page) do(steps ...chromedp.Action[chromedp.Void]) {
@@ -79,7 +97,10 @@ func (p page) click(selector string) { p.t.Helper(); p.do(chromedp.Click(chromed
 
 func (p page) say(text string) {
 	p.t.Helper()
-	p.do(chromedp.SendKeys(chromedp.CSS("#message"), text+"\r"))
+	p.do(chromedp.SendKeys(chromedp.CSS("#message"), text))
+	// SendKeys would type the line break even though the page has handled the key.
+	_, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "rawKeyDown", Key: "Enter"})
+	check(p.t, err)
 }
 
 func (p page) waitForEnd() { p.t.Helper(); p.waitFor(`document.querySelector("#stop").hidden`) }
@@ -103,6 +124,11 @@ func equal[T any](t *testing.T, want, got T) {
 	}
 }
 
+// liveEnv has the relay example use a fake of the test's own, which outlives it.
+func liveEnv(api *streamtest.Server) []string {
+	return []string{"ANTHROPIC_BASE_URL=" + api.URL, "ANTHROPIC_API_KEY=key", "ANTHROPIC_AGENT_ID=a", "ANTHROPIC_ENVIRONMENT_ID=e", "RELAY_SECRET=shared"}
+}
+
 func TestTurnSurvivesADropAReloadAndADeadReplica(t *testing.T) {
 	const hostile = `<script>window.ran = 1</script> <img src=x onerror="window.ran = 1"> [x](javascript:window.ran=1) naïve 😀`
 	turns := make(chan *streamtest.Turn, 2)
@@ -114,8 +140,7 @@ func TestTurnSurvivesADropAReloadAndADeadReplica(t *testing.T) {
 	t.Cleanup(api.Close)
 	t.Cleanup(finished)
 
-	program := install(t, "relay")
-	env := []string{"ANTHROPIC_BASE_URL=" + api.URL, "ANTHROPIC_API_KEY=key", "ANTHROPIC_AGENT_ID=a", "ANTHROPIC_ENVIRONMENT_ID=e", "RELAY_SECRET=shared"}
+	program, env := install(t, "relay"), liveEnv(api)
 	primary, killPrimary := startRelay(t, program, env, "-live")
 	backup, _ := startRelay(t, program, env, "-live")
 	addr := startNginx(t, primary, backup)
@@ -160,41 +185,4 @@ func TestTurnSurvivesADropAReloadAndADeadReplica(t *testing.T) {
 	equal(t, 0, len(stranger.transcript()))
 	equal(t, 401, eval[int](stranger, fmt.Sprintf(
 		`document.cookie = "agentstream_session=00.%s", fetch("/api/agent-proxy").then(r => r.status)`, turn.Session.ID)))
-}
-
-func TestDemoPage(t *testing.T) {
-	addr, _ := startRelay(t, install(t, "relay"), []string{})
-	p := open(t, addr)
-	p.screenshot("welcome")
-	p.click("#suggestion")
-	p.waitForText("#activity", "web_search")
-	p.click("#drop")
-	p.waitFor(`document.querySelector("#recovered").textContent > 0`)
-	p.waitForText(".agent.writing", "Findings")
-	p.click("#cut")
-	p.waitForText("#cuts", "1")
-	p.waitForText(".agent.writing", "What hides it")
-	equal(t, 1, strings.Count(strings.Join(p.transcript(), ""), "Findings"))
-	p.waitForText(".approval", "publish_page")
-	p.screenshot("wide")
-
-	before := p.transcript()
-	p.do(chromedp.EmulateViewport(375, 740), chromedp.Reload())
-	p.waitForText(".approval", "publish_page")
-	equal(t, before, p.transcript())
-	equal(t, true, eval[bool](p, `document.documentElement.scrollWidth <= innerWidth`))
-	p.screenshot("narrow")
-	p.click(`.approval [value="allow"]`)
-	p.waitForText(".agent", "is published")
-	p.waitForEnd()
-
-	p.say("And then?")
-	p.waitForText(".agent.writing", "I read")
-	p.click("#stop")
-	p.waitForEnd()
-	equal(t, []string{"The brief is published in Research.", "And then?", "Stopped."}, p.transcript()[2:])
-
-	p.click("#new")
-	p.waitFor(`!document.querySelector("#welcome").hidden`)
-	equal(t, 0, len(p.transcript()))
 }

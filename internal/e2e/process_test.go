@@ -56,7 +56,7 @@ func start(t *testing.T, cmd *exec.Cmd) (kill func()) {
 // startRelay runs the relay example in an empty folder, and returns its address.
 func startRelay(t *testing.T, program string, env []string, args ...string) (addr string, kill func()) {
 	t.Helper()
-	cmd := exec.Command(program, append(args, "-port", "0")...)
+	cmd := exec.Command(program, append([]string{"-port", "0"}, args...)...)
 	cmd.Dir, cmd.Env = t.TempDir(), env
 	stderr, err := cmd.StderrPipe()
 	check(t, err)
@@ -80,7 +80,7 @@ events {}
 http {
   access_log off;
   client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
-  gzip on; gzip_types application/x-ndjson; gzip_proxied any;
+  gzip on; gzip_types application/x-ndjson text/event-stream; gzip_proxied any;
   upstream replicas { server %s; server %s backup; }
   server {
     listen %s;

@@ -22,6 +22,7 @@ async function follow() {
   const { signal } = (conversation = new AbortController());
   transcript = new Transcript(byId("log"));
   byId("log").replaceChildren();
+  byId("announcer").replaceChildren();
   byId("ended").hidden = byId("welcome").hidden = true;
   setEarlier("");
   activity.clear();

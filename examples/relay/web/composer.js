@@ -30,7 +30,7 @@ export function start(given) {
 export function submit({ text, attachments }) {
   field.focus();
   if ((!text.trim() && !attachments.length) || !app.mayBegin()) return false;
-  const message = { text, attachments, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
+  const message = { text: text.replace(/^\s*\n/, "").trimEnd(), attachments, id: crypto.getRandomValues(new Uint32Array(4)).join("-") };
   outbox.push(message);
   deliver(message);
   return true;
