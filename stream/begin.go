@@ -52,6 +52,7 @@ func (l *loop) finishBlockedTurn() bool {
 	blocked := &loop{session: l.session, opts: l.opts, yield: func(Event, error) bool { return true }}
 	o := &blocked.opts
 	o.once, o.follow, o.lastTurns, o.untilAction, o.unread = nil, false, new(0), true, true
+	o.onAction, o.onCaughtUp = nil, nil
 	return blocked.events(l.ctx) == nil && !blocked.action
 }
 

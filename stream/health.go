@@ -2,6 +2,7 @@ package stream
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
@@ -38,9 +39,10 @@ func (h *health) due() time.Time {
 	return h.since.Add(outageAfter)
 }
 
-func (h *health) see(state *backfill.State, trouble error) {
-	if trouble == nil || state.Live { // a live stream needs no other read
-		if h.since = (time.Time{}); !h.up && (!state.Opened.IsZero() || state.Over) {
+// see takes the log's state. news says that it has given events, which only a read that works can.
+func (h *health) see(state *backfill.State, news bool, trouble error) {
+	if trouble == nil || state.Live || news { // a live stream needs no other read
+		if h.since = (time.Time{}); !h.up && (!state.Opened.IsZero() || state.Over || news) {
 			h.up, h.down = true, false
 			h.tell(nil)
 		}
@@ -71,7 +73,7 @@ type watchedLog struct {
 func (w watchedLog) Next(ctx context.Context, until time.Time) ([]backfill.Event, backfill.State, error) {
 	events, state, err := w.Log.Next(ctx, backfill.Sooner(until, w.health.due()))
 	if err == nil {
-		w.health.see(&state, w.Trouble())
+		w.health.see(&state, slices.ContainsFunc(events, func(e backfill.Event) bool { return e.Stamp != 0 }), w.Trouble())
 	}
 	return events, state, err
 }

@@ -18,7 +18,10 @@ type options struct {
 	follow    bool
 	previews  bool
 	timeLimit time.Duration // negative until set
-	onHealth  func(error)
+
+	onHealth   func(error)
+	onCaughtUp func() // nil once it has been called
+	onAction   func([]ToolCall) bool
 
 	once       *string
 	beforeSend func(context.Context) error
@@ -58,6 +61,16 @@ func Previews() Option { return func(o *options) { o.previews = true } }
 // once it has been silent for 5 seconds. [Session.Pending] then has the calls, and the last
 // cursor goes on with the turn.
 func UntilAction() Option { return func(o *options) { o.untilAction = true } }
+
+// OnAction is [UntilAction] with a say: the loop ends only if f, given the calls that wait, returns true.
+// Otherwise it goes on, and may ask again. f runs on the loop's goroutine, between events.
+func OnAction(f func(waiting []ToolCall) bool) Option {
+	return func(o *options) { o.untilAction, o.onAction = true, f }
+}
+
+// OnCaughtUp has f called once, on the loop's goroutine, when the loop has yielded the history that the
+// list has so far. A list that lags may have more later. A loop can end before that, with no call.
+func OnCaughtUp(f func()) Option { return func(o *options) { o.onCaughtUp = f } }
 
 // BeforeSend has [Session.Turn] or [Session.Ask] call check just before each attempt to POST its
 // input, which can be long after it was called. If check fails, so does the call, with its error.

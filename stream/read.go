@@ -71,7 +71,17 @@ func (l *loop) step(events []backfill.Event) turn.Verdict {
 	if l.reader.Step(events, l.state, time.Now(), l.emit); l.left {
 		return turn.Verdict{}
 	}
-	return l.reader.Judge(l.state, time.Now(), l.caller())
+	if caughtUp := l.opts.onCaughtUp; caughtUp != nil && isCurrent(l.state, time.Now()) {
+		l.opts.onCaughtUp = nil
+		caughtUp()
+	}
+	caller := l.caller()
+	verdict := l.reader.Judge(l.state, time.Now(), caller)
+	if verdict.Action && l.opts.onAction != nil && !l.opts.onAction(publicCalls(l.log.pending())) {
+		caller.Action = 0
+		verdict = l.reader.Judge(l.state, time.Now(), caller)
+	}
+	return verdict
 }
 
 // resume reads on from where the reader stands. One that has ended needs no log to say so.
