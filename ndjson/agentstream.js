@@ -88,14 +88,14 @@ export async function* read(url, options = {}) {
   const link = new Link(options, options.timeLimit ?? (follow ? 0 : 20 * 60_000));
   const history = new History();
   let cursor = options.body ? "" : (options.cursor ?? "");
-  /** @type {Post | undefined} */
+  /** @type {Message | undefined} */
   let post;
   try {
-    if (options.body) post = new Post(url, await encode(options.body), options, link);
+    if (options.body) post = new Message(url, await encode(options.body), options, link);
     for (let heard = !!cursor; ; ) {
       /** @type {"segment" | "cut"} */
       let reason = "cut";
-      let cause;
+      let cause, ended;
       const from = cursor;
       const posting = cursor ? undefined : post;
       const query = (await posting?.prepare()) ?? { cursor, follow, turns, before, report: !link.connected || history.down };
@@ -110,6 +110,7 @@ export async function* read(url, options = {}) {
           cursor = line.cursor || cursor;
           if (line.type === "error") throw errorOf(line);
           if (line.type === "done") return;
+          if (line.type === "turn_end" && post && !follow) ended = line;
           if (line.kind === "no_session") attempt.endAtNextMessage();
           if (line.type === "segment_end") {
             reason = "segment";
@@ -126,6 +127,8 @@ export async function* read(url, options = {}) {
         attempt.end();
       }
 
+      // The cursor of a turn's end would go on to the turns since.
+      if (ended) return yield { type: "done", stop_reason: ended.stop_reason, cursor };
       const code = cause instanceof RelayError ? cause.code : "bad_response";
       if (attempt.outdated) reason = "segment";
       else if (reason === "cut") link.setConnected(code !== "bad_response");
@@ -143,8 +146,8 @@ export async function* read(url, options = {}) {
 }
 
 /**
- * POSTs a message, an interrupt or an answer, whose effects show in the read that is under way. A
- * message is sent as by `read`, and its first line, as a rule of type `user`, is returned.
+ * POSTs a message, an interrupt or an answer, whose effects show in the read that is under way. It is
+ * repeated as by `read`. For a message, the first line is returned, as a rule of type `user`.
  * @param {string | URL} url
  * @param {{message?: string, attachments?: (Blob | Attachment)[]} | {interrupt: true} | {confirm: {id: string, allow: boolean, reason?: string}} | {tool_result: {id: string, text: string, is_error?: boolean}} | object} body
  * @param {Omit<ReadOptions, "body"> & RequestOptions} [options]
@@ -156,27 +159,32 @@ export async function send(url, body, options = {}) {
     for await (const line of read(url, { ...options, body })) if (line.cursor) return line;
     return;
   }
-  if (interrupt) Post.newest.get(String(url))?.stop();
+  if (interrupt) Message.newest.get(String(url))?.stop();
+  const link = new Link(options, 0, 3000);
   try {
-    const res = await request(url, body, options, options.signal);
-    await res.body?.cancel();
-    if (res.status !== 204) throw new RelayError("bad_response", "The server did not answer as a relay does.", { status: res.status });
-  } catch (error) {
-    options.signal?.throwIfAborted();
-    throw isVerdict(error) ? error : unknownOutcome(error);
+    for (const post = new Post(url, body, options, link); ; ) {
+      const query = await post.prepare();
+      try {
+        return await link.expectNoContent(withQuery(url, query), body);
+      } catch (error) {
+        link.signal.throwIfAborted();
+        post.failed(error);
+        await link.pause(false, error);
+      }
+    }
+  } finally {
+    link.close();
   }
 }
 
-/** A message on its way to the relay. */
+/** An input on its way to the relay, which sends it once however often it is POSTed. */
 class Post {
-  /** The last one to each URL that has yet to land. @type {Map<string, Post>} */
-  static newest = new Map();
   #repeats = 0;
   #began = Date.now();
-  #stopped = false;
-  #landed = false;
   /** @type {unknown} */
   #cause;
+  /** It is not to be repeated. */
+  stopped = false;
 
   /**
    * @param {string | URL} url
@@ -192,8 +200,6 @@ class Post {
     this.id = options.id || crypto.getRandomValues(new Uint32Array(4)).join("-");
     /** An attempt may have been sent, with nothing to show for it. */
     this.unsure = options.firstTried !== undefined;
-    Post.newest.set(String(url), this);
-    link.signal.addEventListener("abort", () => this.#forget());
   }
 
   /** Returns the query of the next attempt, once that is safe to make. */
@@ -206,21 +212,17 @@ class Post {
   /** Asks the relay, since a handler of the app's own, or one that has restarted, would send again. False means no answer yet. */
   async #mayRepeat() {
     const { url, options, link } = this;
-    if (options.repeat === false || this.#stopped || this.#repeats >= maxRepeats || Date.now() - this.#began > repeatFor) throw unknownOutcome(this.#cause);
+    if (options.repeat === false || this.stopped || this.#repeats >= maxRepeats || Date.now() - this.#began > repeatFor) throw unknownOutcome(this.#cause);
     const age = Math.max(Date.now() - (options.firstTried ?? this.#began), 0);
-    const attempt = link.begin();
     try {
-      const res = await attempt.watch(request(withQuery(url, { message_id: this.id, age }), undefined, options, attempt.signal), attempt.opening);
-      if (res.status !== 204) throw new RelayError("bad_response", "The server does not know a message by its id.");
+      await link.expectNoContent(withQuery(url, { message_id: this.id, age }));
       this.#repeats++;
-      return !this.#stopped;
+      return !this.stopped;
     } catch (error) {
       link.signal.throwIfAborted();
       if (error instanceof RelayError && !error.retryable) throw unknownOutcome(error);
       this.#cause = error;
       return false;
-    } finally {
-      attempt.end();
     }
   }
 
@@ -230,10 +232,24 @@ class Post {
     // A passing failure of a repeat says nothing of the attempt before it.
     if (isVerdict(error) && error.code !== "send_unknown" && !(this.#repeats > 0 && error.retryable)) throw error;
   }
+}
+
+/** A Post that an interrupt can overtake. */
+class Message extends Post {
+  /** The last one to each URL that has yet to land. @type {Map<string, Message>} */
+  static newest = new Map();
+  #landed = false;
+
+  /** @param {ConstructorParameters<typeof Post>} args */
+  constructor(...args) {
+    super(...args);
+    Message.newest.set(String(this.url), this);
+    this.link.signal.addEventListener("abort", () => this.#forget());
+  }
 
   /** An interrupt that is sent now may reach the relay first. */
   stop() {
-    this.#stopped = true;
+    this.stopped = true;
   }
 
   landed() {
@@ -241,12 +257,12 @@ class Post {
     this.#landed = true;
     this.unsure = false;
     const { headers, fetch } = this.options;
-    if (this.#forget() && this.#stopped) send(this.url, { interrupt: true }, { headers, fetch }).catch(() => {});
+    if (this.#forget() && this.stopped) send(this.url, { interrupt: true }, { headers, fetch }).catch(() => {});
     Attempt.messageLanded();
   }
 
   #forget() {
-    return Post.newest.get(String(this.url)) === this && Post.newest.delete(String(this.url));
+    return Message.newest.get(String(this.url)) === this && Message.newest.delete(String(this.url));
   }
 }
 
@@ -256,17 +272,20 @@ class Link {
   #overall = new AbortController();
   #failures = 0;
   /** How long the next answer may take to begin, in milliseconds, or 0 for as long as any silence. */
-  #wary = 0;
+  #wary;
   #options;
+  /** @type {Attempt | undefined} */
+  #last;
   /** Ends the attempt or the wait that is under way. */
   #interrupt = () => {};
 
   /**
-   * @param {Pick<ReadOptions & RequestOptions, "signal" | "silence" | "onConnection">} options
+   * @param {Pick<ReadOptions, "silence" | "onConnection"> & RequestOptions} options
    * @param {number} timeLimit
    */
-  constructor(options, timeLimit) {
+  constructor(options, timeLimit, wary = 0) {
     options.signal?.throwIfAborted();
+    this.#wary = wary;
     this.#options = options;
     const signal = (this.signal = this.#overall.signal);
     const expire = () => this.#overall.abort(new RelayError("time_limit", "The time limit was reached.", { retryable: true }));
@@ -292,10 +311,27 @@ class Link {
   begin() {
     this.signal.throwIfAborted();
     const silence = this.#options.silence ?? 15_000;
-    const attempt = new Attempt(silence, Math.min(this.#wary || silence, silence));
+    if (this.#last?.silent) this.#wary ||= 1000; // the browser's other sockets may have died with it
+    const attempt = (this.#last = new Attempt(silence, Math.min(this.#wary || silence, silence)));
     this.#wary *= 1.5; // the relay may only be slow
     this.#interrupt = () => attempt.end();
     return attempt;
+  }
+
+  /**
+   * Makes a request that the relay answers with a 204.
+   * @param {string | URL} url
+   * @param {object} [body]
+   * @returns {Promise<undefined>}
+   */
+  async expectNoContent(url, body) {
+    const attempt = this.begin();
+    try {
+      const { status } = await attempt.watch(request(url, body, this.#options, attempt.signal), attempt.opening);
+      if (status !== 204) throw new RelayError("bad_response", "The server did not answer as a relay does.", { status });
+    } finally {
+      attempt.end();
+    }
   }
 
   /** @param {boolean} connected */
@@ -307,12 +343,12 @@ class Link {
   }
 
   /**
-   * Waits before the next attempt: not at all after one that was of use, and then up to 4 seconds, or as long as the server asked.
+   * Waits before the next attempt: not at all after one that was of use or has waited itself, and then up to 4 seconds, or as long as the server asked.
    * @param {boolean} useful
    * @param {unknown} cause
    */
   async pause(useful, cause) {
-    if (useful) this.#failures = 0;
+    if (useful || this.#last?.silent) this.#failures = 0;
     const backoff = this.#failures++ && Math.min(125 * 2 ** this.#failures, 4000) * (0.75 + Math.random() / 2);
     const wait = Math.max(backoff, cause instanceof RelayError ? cause.retryAfter : 0);
     if (wait > 0 && !this.signal.aborted) {
@@ -341,6 +377,8 @@ class Attempt {
   signal = this.#own.signal;
   /** It was ended because a message may have made the session that it lacked. */
   outdated = false;
+  /** It was ended by a silence. */
+  silent = false;
 
   /**
    * @param {number} silence
@@ -365,7 +403,7 @@ class Attempt {
    * @param {Promise<T>} work
    */
   watch(work, silence = this.silence) {
-    const timer = after(silence, () => this.end());
+    const timer = after(silence, () => ((this.silent = true), this.end()));
     return work.finally(() => clearTimeout(timer));
   }
 

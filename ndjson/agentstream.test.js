@@ -3,7 +3,7 @@ import { test } from "node:test";
 
 import { read, send } from "./agentstream.js";
 
-/** @typedef {(signal: AbortSignal) => Response} Reply */
+/** @typedef {(signal: AbortSignal) => Response | Promise<Response>} Reply */
 
 const headers = { "Content-Type": "application/x-ndjson" };
 
@@ -42,13 +42,16 @@ const offline = () => {
   throw new TypeError("fetch failed");
 };
 
+/** @type {Reply} */
+const deadSocket = (signal) => new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+
 /**
  * Reads from scripted replies, in mock time.
  * @param {import("node:test").TestContext} t
  * @param {Reply[]} replies The last one repeats.
  * @param {Parameters<typeof read>[1]} [options]
  */
-async function run(t, replies, options) {
+async function run(t, replies, options, reader = read) {
   t.mock.timers.enable({ apis: ["setTimeout", "Date"] });
   const got = { requests: /** @type {string[]} */ ([]), lines: /** @type {string[]} */ ([]), error: /** @type {any} */ (undefined), took: 0 };
   /** @type {typeof fetch} */
@@ -59,7 +62,7 @@ async function run(t, replies, options) {
   let finished = false;
   const reading = (async () => {
     try {
-      for await (const line of read("/p?a=1", { id: "m", ...options, fetch: fakeFetch })) got.lines.push(`${line.type} ${line.text ?? line.id ?? line.kind ?? ""}`.trim());
+      for await (const line of reader("/p?a=1", { id: "m", ...options, fetch: fakeFetch })) got.lines.push(`${line.type} ${line.text ?? line.id ?? line.kind ?? ""}`.trim());
     } catch (error) {
       got.error = error;
     }
@@ -91,6 +94,11 @@ for (const [name, first] of Object.entries({
     assert.deepEqual(got.requests, ["POST /p?a=1&message_id=m", "GET /p?a=1&cursor=c1"]);
   });
 }
+
+test("a POST's read ends with its turn, even if only the last line is cut", async (t) => {
+  const got = await run(t, [reply([user, { type: "turn_end", id: "3", cursor: "c3" }], "break")], { body });
+  assert.deepEqual([got.lines, got.requests.length], [["user hi", "turn_end 3", "done"], 1]);
+});
 
 test("drops repeats by id, line by line", async (t) => {
   const part = { type: "text", id: "2", text: "first of two" };
@@ -208,11 +216,17 @@ test("an AbortSignal stops it with its reason", async (t) => {
   assert.deepEqual([got.error, got.requests.length, got.took], [reason, 1, 1000]);
 });
 
-test("send posts once and reports the outcome", async () => {
-  const sendTo = (/** @type {Reply} */ answer) => send("/p", { interrupt: true }, { fetch: async () => answer(AbortSignal.abort()) });
-  await sendTo(noContent);
-  await assert.rejects(sendTo(refusal(401, { type: "error", code: "refused" })), { code: "refused", status: 401 });
-  await assert.rejects(sendTo(offline), { code: "send_unknown" });
+test("an interrupt or an answer gets past a dead socket, with one id", async (t) => {
+  const stop = (/** @type {Reply[]} */ ...replies) => run(t, replies, {}, (url, options) => (async function* () { await send(url, { interrupt: true }, options); })());
+  const got = await stop(deadSocket, deadSocket, noContent);
+  assert.deepEqual([got.error, got.requests, got.took], [undefined, ["POST", "GET", "GET", "POST"].map((method) => `${method} /p?a=1&message_id=m`), 7500]);
+  assert.equal((await stop(refusal(401, { type: "error", code: "refused" }))).error.code, "refused");
+  assert.equal((await stop(offline)).error.code, "send_unknown");
+});
+
+test("after a silence, other dead sockets are given up quickly", async (t) => {
+  const got = await run(t, [reply([user], "hang"), deadSocket, deadSocket, reply([done])]);
+  assert.deepEqual([got.lines, got.took], [["user hi", "done"], 17_500]);
 });
 
 test("a call that was confirmed is then run, once", async (t) => {

@@ -46,7 +46,7 @@ func TestAttachedTabSeesEachTurnsStartAndEnd(t *testing.T) {
 func TestLongConversationIsReadInPages(t *testing.T) {
 	agent := func(t *streamtest.Turn) {
 		for range 5 {
-			t.Use(time.Millisecond, streamtest.Tool{Name: "search", Result: strings.Repeat("a", 500)})
+			t.Use(time.Millisecond, streamtest.Tool{Name: "search", Result: strings.Repeat("a", 18_000)})
 		}
 	}
 	for _, share := range []bool{false, true} {
@@ -56,7 +56,7 @@ func TestLongConversationIsReadInPages(t *testing.T) {
 				if _, err := sender.Ask(w.Context(), stream.Message(fmt.Sprint(i))); err != nil {
 					t.Fatal(err)
 				}
-				time.Sleep(time.Second)
+				time.Sleep(15 * time.Second)
 			}
 			read := func(query string) (lines []ndjson.Line, reads, bytes int) {
 				before := w.api.Stats()
@@ -65,7 +65,7 @@ func TestLongConversationIsReadInPages(t *testing.T) {
 			}
 			whole, _, all := read("")
 			paged, reads, bytes := read("?turns=10")
-			if reads > 4 || bytes*100 > all*12 { // these turns are light, so their statuses weigh more
+			if reads > 4 || bytes*100 > all*8 {
 				t.Errorf("the newest ten took %d reads, and %d of %d bytes", reads, bytes, all)
 			}
 			equal(t, "user 190", brief(paged)[2])

@@ -26,8 +26,7 @@ type HandlerOptions struct {
 	// repeated POST, that is not sent either, but its client hears only send_unknown.
 	Prompt func(*http.Request) (stream.Input, error)
 
-	// The rest are those of [relay.Options]. ToolResults also turns on CustomToolInput.
-
+	// These are documented in [relay.Options]. ToolResults also turns on CustomToolInput.
 	Tools          map[string]stream.ToolFunc
 	ToolTimeout    time.Duration
 	OnTurn         func(ctx context.Context, session *stream.Session, cursor stream.Cursor)
@@ -117,11 +116,13 @@ func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, 
 	}
 	switch confirm, result := body.Confirm, body.ToolResult; {
 	case body.Interrupt:
-		return noContent(w, x.Stop())
+		return noContent(w, x.Stop(id))
 	case confirm != nil:
-		return noContent(w, x.Confirm(confirm.ID, *confirm.Allow, confirm.Reason))
+		_, err := x.Answer(id, relay.Answer{CallID: confirm.ID, OK: *confirm.Allow, Text: confirm.Reason})
+		return noContent(w, err)
 	case result != nil:
-		return noContent(w, x.Result(result.ID, result.Text, result.IsError))
+		_, err := x.Answer(id, relay.Answer{CallID: result.ID, Result: true, OK: !result.IsError, Text: result.Text})
+		return noContent(w, err)
 	case h.Prompt == nil:
 		return x.Stream(x.Turn(body.input, id, stream.OnHealth(out.health)))
 	}

@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -43,6 +46,85 @@ func TestRepeatedPostFollowsTheFirstOnesTurn(t *testing.T) {
 		equal(t, slowTurn, brief(a.do(http.MethodPost, "", hi, "Idempotency-Key", "m").rest()))
 		equal(t, []string{"error id_reused"}, brief(b.do(http.MethodPost, "?message_id=m", `{"message":"other"}`).rest()))
 		equal(t, 1, w.api.Stats().Sends)
+	})
+}
+
+func TestRepeatOfAStoppedMessageIsNotSent(t *testing.T) {
+	inWorld(t, slowAgent, func(w *world) {
+		a, b := w.replicas(ndjson.HandlerOptions{})
+		w.api.Inject(streamtest.OpStream, streamtest.Fault{Delay: 2 * time.Second})
+		first := a.postLater("?message_id=m", hi)
+		b.post(stop)
+		equal(t, []string{"error stopped", "error stopped"}, brief(append(first().rest(), b.do(http.MethodPost, "?message_id=m", hi).rest()...)))
+		equal(t, 0, w.count("user.message"))
+		equal(t, slowTurn, brief(b.do(http.MethodPost, "?message_id=n", hi).rest()))
+	})
+}
+
+func TestMessageWaitsForTheServersToolsAndNoOthers(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		if t.Message != "hi" {
+			t.Use(0, streamtest.Tool{Name: t.Message, Custom: true})
+		}
+	}
+	inWorld(t, agent, func(w *world) {
+		dead, slow := w.serve(w.handler(ndjson.HandlerOptions{})), func(context.Context, stream.ToolCall) (any, error) {
+			time.Sleep(20 * time.Second)
+			return "ok", nil
+		}
+		s := w.serve(w.handler(ndjson.HandlerOptions{Tools: map[string]stream.ToolFunc{"ours": slow}}))
+		dead.post(`{"message":"ours"}`).until(ndjson.TypeAction)
+		synctest.Wait()
+		equal(t, []string{"user hi", "done end_turn"}, brief(s.do(http.MethodPost, "?message_id=m", hi).rest()))
+		dead.post(`{"message":"theirs"}`).until(ndjson.TypeAction)
+		synctest.Wait()
+		equal(t, "A tool call is waiting. Answer it, or stop the turn, first.", s.post(hi).rest()[0].Message)
+	})
+}
+
+func TestRepeatedStopOrAnswerIsSentOnce(t *testing.T) {
+	inWorld(t, func(t *streamtest.Turn) { t.Use(time.Hour, streamtest.Tool{Name: "bash", Ask: true}) }, func(w *world) {
+		a, b := w.replicas(ndjson.HandlerOptions{})
+		lines := a.post(hi).until(ndjson.TypeAction)
+		for i, body := range []string{`{"confirm":{"id":"` + lines[len(lines)-1].ID + `","allow":true}}`, stop} {
+			query := fmt.Sprint("?message_id=", i)
+			w.api.Inject(streamtest.OpSend, streamtest.Fault{Status: 403}, streamtest.Fault{Delay: 2 * time.Second})
+			refused, first, atOnce := a.do(http.MethodPost, query, body), a.postLater(query, body), b.postLater(query, body)
+			equal(t, []int{502, 204, 204, 204}, []int{refused.StatusCode, first().StatusCode, atOnce().StatusCode, b.do(http.MethodPost, query, body).StatusCode})
+		}
+		equal(t, []int{1, 1}, []int{w.count("user.tool_confirmation"), w.count("user.interrupt")})
+	})
+}
+
+// A recorder is a Store that notes what this package's records hold, with the owners left out.
+type recorder struct {
+	stream.Store
+	written sync.Map
+}
+
+func (r *recorder) CompareAndSwap(ctx context.Context, key, old, value string, ttl time.Duration) (string, error) {
+	if kind := regexp.MustCompile(`:(turn|stop|control):`).FindString(key); kind != "" && value != "" {
+		r.written.Store(fmt.Sprint(kind, regexp.MustCompile(`"[\w-]{16,}"`).ReplaceAllString(value, "…"), " ", ttl), nil)
+	}
+	return r.Store.CompareAndSwap(ctx, key, old, value, ttl)
+}
+
+func TestRelaysRecordsAreVersion1(t *testing.T) {
+	inWorld(t, slowAgent, func(w *world) {
+		store := &recorder{Store: stream.NewMemoryStore()}
+		w.store = store
+		s := w.serve(w.handler(ndjson.HandlerOptions{OnTurn: func(context.Context, *stream.Session, stream.Cursor) {}}))
+		s.post(hi).until(ndjson.TypeText)
+		s.do(http.MethodPost, "?message_id=s", stop)
+		time.Sleep(time.Second)
+		var got []string
+		for record := range store.written.Range {
+			got = append(got, record.(string))
+		}
+		slices.Sort(got)
+		equal(t, []string{
+			`:control:{"v":1,"owner":…} 10m0s`, `:control:{"v":1} 10m0s`, `:stop:{"v":1,"owner":…} 10m0s`, `:turn:{"v":1,"owner":…} 96h0m0s`,
+		}, got)
 	})
 }
 
@@ -89,7 +171,7 @@ func TestStopKeepsAWaitingMessageFromBeingSent(t *testing.T) {
 					equal(t, []any{0, true}, []any{w.count("user.message"), time.Since(w.began) <= time.Second})
 
 					equal(t, 204, b.post(stop).StatusCode)
-					equal(t, "done end_turn", last(brief(a.do(http.MethodPost, query, hi).rest())))
+					equal(t, "done end_turn", last(brief(a.do(http.MethodPost, strings.Replace(query, "=m", "=next", 1), hi).rest())))
 				})
 			})
 		}

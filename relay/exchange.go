@@ -25,6 +25,7 @@ type Exchange struct {
 
 	body     []byte
 	session  *stream.Session // nil if the caller has none yet
+	due      []Answer        // what Due has returned
 	streamed bool
 }
 

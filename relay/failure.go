@@ -48,6 +48,7 @@ var (
 	internalFailure = Failure{http.StatusInternalServerError, "internal", "The server failed.", false}
 	upstreamDown    = Failure{http.StatusBadGateway, "upstream_unavailable", "The agent's API is not available.", true}
 	rejected        = Failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request.", false}
+	callWaits       = Failure{http.StatusUnprocessableEntity, "rejected", "A tool call is waiting. Answer it, or stop the turn, first.", false}
 	sendUnknown     = Failure{http.StatusBadGateway, "send_unknown", "The input may or may not have been sent.", false}
 	crossSite       = Failure{http.StatusForbidden, "cross_site", "Cross-site requests are refused.", false}
 	stoppedFirst    = Failure{http.StatusConflict, "stopped", "The message was stopped before it was sent.", false}
@@ -110,5 +111,5 @@ func FailureOf(err error) Failure {
 
 // worthLogging leaves out what the client or the app's own refusal caused.
 func (f Failure) worthLogging() bool {
-	return f.Code == "rejected" || f.Status >= 500 && f.Code != "refused" && f.Code != "time_limit"
+	return f == rejected || f.Status >= 500 && f.Code != "refused" && f.Code != "time_limit"
 }

@@ -16,6 +16,7 @@ const stopPoll = time.Second
 // Invariant: once posted is set, its context is cancelled only by close.
 type outgoing struct {
 	records records
+	id      string
 	ctx     context.Context
 	cancel  context.CancelFunc
 	before  string
@@ -27,9 +28,9 @@ type outgoing struct {
 }
 
 // newOutgoing returns the context for a message's loop, which ends if a Stop comes before its first POST.
-func newOutgoing(ctx context.Context, r records) (context.Context, *outgoing) {
+func newOutgoing(ctx context.Context, r records, id string) (context.Context, *outgoing) {
 	before, err := r.lastStop(ctx)
-	o := &outgoing{records: r, before: before, known: err == nil}
+	o := &outgoing{records: r, id: id, before: before, known: err == nil}
 	o.ctx, o.cancel = context.WithCancel(ctx)
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -61,7 +62,8 @@ func (o *outgoing) look() {
 
 // check is made before each POST.
 func (o *outgoing) check(context.Context) error {
-	overtaken := o.overtaken()
+	// With no Stop lately, no earlier POST of this message can have been stopped.
+	overtaken := o.overtaken() || o.before != "" && o.records.wasStopped(o.ctx, o.id)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.stopped = o.stopped || overtaken; o.stopped {

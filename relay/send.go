@@ -1,10 +1,10 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
-	"net/http"
 	"slices"
 	"time"
 
@@ -14,18 +14,19 @@ import (
 )
 
 // Turn returns a source that sends a message and follows its turn. A message with an id is sent once: a
-// repeat follows the first one's turn. One that is still waiting to be sent when [Exchange.Stop] is called is not.
+// repeat follows the first one's turn. One that is still waiting to be sent when [Exchange.Stop] is called is
+// not, and nor is its repeat. One that the API refuses because calls wait for [Options.Tools] waits for those.
 func (x *Exchange) Turn(message stream.Input, id string, opts ...stream.Option) Source {
 	return Sending(func(ctx context.Context) iter.Seq2[stream.Event, error] {
 		return func(yield func(stream.Event, error) bool) {
-			ctx, out := newOutgoing(ctx, x.records())
+			ctx, out := newOutgoing(ctx, x.records(), id)
 			defer out.close()
 			all := x.loopOptions(opts, stream.BeforeSend(out.check))
 			if id != "" {
 				all = append(all, stream.Once("relay:"+id))
 			}
 			first := true
-			for event, err := range x.session.Turn(ctx, message, all...) {
+			for event, err := range x.persist(ctx, x.session.Turn(ctx, message, all...)) {
 				if first {
 					first, err = false, x.afterSend(&event, out, err)
 				}
@@ -37,6 +38,52 @@ func (x *Exchange) Turn(message stream.Input, id string, opts ...stream.Option) 
 	})
 }
 
+// persist ranges over a message's turn again if the API has refused the message, and the cause may have gone.
+func (x *Exchange) persist(ctx context.Context, turn iter.Seq2[stream.Event, error]) iter.Seq2[stream.Event, error] {
+	const maxRefusals = 3
+	return func(yield func(stream.Event, error) bool) {
+		for refusals, again := 1, true; again; refusals++ {
+			again = false
+			for event, err := range turn {
+				if errors.Is(err, stream.ErrNotSent) && FailureOf(err) == rejected && refusals < maxRefusals {
+					if err = x.unblock(ctx, err); err == nil {
+						again = true
+						break
+					}
+				}
+				if !yield(event, err) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// unblock returns nil once the endpoint's tools have answered the calls that kept the API from
+// taking a message. If it was refused for another reason, it returns what to say of that.
+func (x *Exchange) unblock(ctx context.Context, refusal error) error {
+	began := time.Now()
+	for blocked := false; time.Since(began) < x.endpoint.opts.ToolTimeout; blocked = true {
+		asked := time.Now()
+		waiting, err := x.session.Pending(ctx, "")
+		if slices.ContainsFunc(waiting, x.isServers) {
+			x.wakeTools("")
+		}
+		switch {
+		case err != nil, len(waiting) == 0 && !blocked:
+			return cmp.Or(ctx.Err(), refusal)
+		case len(waiting) == 0:
+			return nil
+		case slices.ContainsFunc(waiting, func(c stream.ToolCall) bool { return !c.Custom || !x.isServers(c) }):
+			return callWaits
+		}
+		if err := pace.Sleep(ctx, time.Until(backfill.Again(began, asked))); err != nil {
+			return err
+		}
+	}
+	return callWaits
+}
+
 // afterSend takes the first value of a message's loop, and starts the work that follows from it.
 func (x *Exchange) afterSend(message *stream.Event, out *outgoing, err error) error {
 	switch stopped, overtaken := out.settle(); {
@@ -44,14 +91,15 @@ func (x *Exchange) afterSend(message *stream.Event, out *outgoing, err error) er
 		x.wakeTools(message.Cursor())
 		x.announce(message.Cursor())
 		if overtaken { // the interrupt may have landed first, and found nothing to stop
-			if err := x.send(stream.Interrupt()); err != nil {
+			if _, err := x.send(stream.Interrupt()); err != nil {
 				x.report(x.r.Context(), "a turn could not be stopped", err)
 			}
 		}
 	case stopped && !errors.Is(err, stream.ErrUnknownOutcome):
+		out.records.noteStopped(x.r.Context(), out.id)
 		return stoppedFirst
 	case FailureOf(err) == rejected:
-		x.wakeTools("") // the session may be waiting for them
+		x.wakeTools("") // the session may be waiting for a call that the list does not show yet
 	}
 	return err
 }
@@ -63,78 +111,25 @@ func (x *Exchange) MayRepeat(age time.Duration) bool {
 }
 
 // Stop interrupts the session, and stops the messages that are on their way to it through any
-// replica that shares the Store. With no session yet it does nothing.
-func (x *Exchange) Stop() error {
+// replica that shares the Store. With no session yet it does nothing. It acts once for an id that is not empty.
+func (x *Exchange) Stop(id string) error {
 	if x.session == nil {
 		return nil
 	}
-	x.records().noteStop(x.r.Context())
-	return x.send(stream.Interrupt())
-}
-
-// Confirm allows or denies a call. The agent sees the reason for a denial.
-func (x *Exchange) Confirm(callID string, allow bool, reason string) error {
-	if allow {
-		return x.answer(stream.Allow(callID))
-	}
-	return x.answer(stream.Deny(callID, reason))
-}
-
-// Result gives the client's result for a custom call. It refuses one for [Options.Tools], and
-// all without [Options.ToolResults].
-func (x *Exchange) Result(callID, text string, isError bool) error {
-	if err := x.vetResult(callID); err != nil {
+	return x.records().once(x.r.Context(), id, func() error {
+		x.records().noteStop(x.r.Context())
+		_, err := x.send(stream.Interrupt())
 		return err
-	}
-	if isError {
-		return x.answer(stream.CustomToolError(callID, text))
-	}
-	return x.answer(stream.CustomToolResult(callID, text))
+	})
 }
 
-// vetResult makes sure that a call is the client's to answer. Only the list can say, and it may lag.
-func (x *Exchange) vetResult(callID string) error {
-	o, ctx := &x.endpoint.opts, x.r.Context()
-	notYours := BadRequest("This call is not the client's to answer.").With(http.StatusForbidden)
-	if !o.ToolResults {
-		return notYours
-	}
-	schedule := backfill.Schedule{Since: time.Now(), Cover: time.Now()}
-	for len(o.Tools) > 0 && x.session != nil {
-		began := time.Now()
-		waiting, err := x.session.Pending(ctx, "")
-		switch i := slices.IndexFunc(waiting, func(c stream.ToolCall) bool { return c.ID == callID }); {
-		case err != nil:
-			return err
-		case i >= 0 && o.Tools[waiting[i].Name] != nil:
-			return notYours
-		case i >= 0:
-			return nil
-		case began.Sub(schedule.Cover) >= backfill.Lag:
-			return rejected
-		}
-		if err := pace.Sleep(ctx, time.Until(schedule.Next(began, false))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (x *Exchange) answer(input stream.Input) error {
-	if x.session == nil {
-		return stream.ErrDeleted
-	}
-	err := x.send(input)
-	if !errors.Is(err, stream.ErrNotSent) {
-		x.wakeTools("")
-	}
-	return err
-}
-
-// send finishes what it has begun, even if the client leaves.
-func (x *Exchange) send(input stream.Input) error {
+// send finishes what it has begun, even if the client leaves. It returns a cursor that follows the input's turn.
+func (x *Exchange) send(input stream.Input) (stream.Cursor, error) {
 	ctx, release := outlast(x.r.Context())
 	defer release(true)
-	_, err := x.session.Send(ctx, input)
-	return err
+	accepted, err := x.session.Send(ctx, input)
+	if len(accepted) == 0 {
+		return "", err
+	}
+	return accepted[0].Cursor(), err
 }

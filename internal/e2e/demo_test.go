@@ -61,6 +61,7 @@ func TestDemoPage(t *testing.T) {
 	p.waitForText(".agent.writing", "What hides it")
 	equal(t, 1, strings.Count(strings.Join(p.transcript(), ""), "Findings"))
 	p.waitForText(".approval", `"words": "1`) // the server's tool has counted them
+	p.waitForText("#announcer", "Research brief")
 	p.screenshot("wide")
 
 	before := p.transcript()
@@ -90,7 +91,18 @@ func TestDemoPage(t *testing.T) {
 	p.waitForText(".agent.stopped", "I read")
 	tail := p.transcript()[len(before)+1:]
 	equal(t, []any{3, "  And then?", "Stopped.", "שלום!"}, []any{len(tail), tail[0], tail[len(tail)-1], p.text("#message")})
-	equal(t, true, eval[bool](p, `message.matches(":dir(rtl)")`))
+	equal(t, true, eval[bool](p, `message.matches(":dir(rtl)") && document.activeElement === message`))
+
+	files := []string{filepath.Join(t.TempDir(), "a.zip"), filepath.Join(t.TempDir(), "large.txt")}
+	for _, file := range files {
+		check(t, os.WriteFile(file, bytes.Repeat([]byte("a"), 5<<20), 0o600))
+	}
+	p.do(chromedp.SetUploadFiles(chromedp.CSS("#files"), files))
+	p.waitForText("#problem", "a.zip")
+	p.waitForText("#attached", "large.txt")
+	p.do(chromedp.Reload())
+	p.waitForText("#attached", "large.txt")
+	equal(t, "שלום!", p.text("#message"))
 
 	p.click("#new")
 	p.waitToSee("#welcome")
@@ -260,4 +272,18 @@ func TestPageResumesWhenTheNetworkIsBack(t *testing.T) {
 	p.waitForText("#log .user", "sent while offline")
 	p.waitFor(`banner.hidden`)
 	equal(t, []any{[]string{"hi", "a b c d e f"}, 2}, []any{p.transcript()[:2], api.Stats().Sends})
+}
+
+func TestApprovalGetsPastSocketsThatDiedUnnoticed(t *testing.T) {
+	api := streamtest.NewServer(&streamtest.Options{Agent: approver})
+	t.Cleanup(api.Close)
+	addr, _ := startRelay(t, install(t, "relay"), liveEnv(api), "-live")
+	var w wire
+	p := open(t, w.listen(t, addr))
+	p.say("ask")
+	p.waitForText(".approval", "deploy")
+	w.set(p, false)
+	p.click(`.approval [value="allow"]`)
+	p.waitForText(".agent", "re: ask")
+	equal(t, 2, api.Stats().Sends)
 }

@@ -1,7 +1,7 @@
 // Shows what is going on now: the banner, the approvals and any problem.
 
 import { RelayError } from "./agentstream.js";
-import { byId } from "./dom.js";
+import { byId, moveFocusFrom } from "./dom.js";
 import { scrollToEnd } from "./scroll.js";
 
 /** @typedef {import("./agentstream.js").Line} Line */
@@ -31,6 +31,7 @@ export function expectTurn() {
 
 export function clear() {
   calls.clear();
+  moveFocusFrom(byId("actions"));
   byId("actions").replaceChildren();
   [doing, finishedCalls, conditions.stopping] = ["", 0, false];
   draw();
@@ -53,6 +54,7 @@ export function show(line, confirm) {
   if (kind === "confirm") calls.set(id, { label, prompt: ask(line, confirm) });
   const call = calls.get(callID);
   if (call) {
+    moveFocusFrom(call.prompt);
     call.prompt?.remove();
     call.prompt = undefined;
     if (kind === "tool_result") finishedCalls++;

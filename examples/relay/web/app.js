@@ -4,7 +4,7 @@ import * as activity from "./activity.js";
 import { read, RelayError, send } from "./agentstream.js";
 import * as composer from "./composer.js";
 import { refreshControls } from "./controls.js";
-import { byId } from "./dom.js";
+import { byId, moveFocusFrom } from "./dom.js";
 import { keepingPlace, scrollToEnd } from "./scroll.js";
 import { Transcript } from "./transcript.js";
 
@@ -13,6 +13,8 @@ const turns = 10;
 const otherTabs = new BroadcastChannel("conversation");
 /** Ends all that belongs to the conversation on show. */
 let conversation = new AbortController();
+/** Ends a Stop that has yet to get through when its turn ends, so that it cannot stop the next. */
+let stopping = new AbortController();
 let transcript = new Transcript(byId("log"));
 /** Where the turns on show begin, if there are earlier ones. */
 let before = "";
@@ -31,19 +33,20 @@ async function follow() {
   refreshControls();
   /** @param {boolean} connected */
   const onConnection = (connected) => (activity.set({ reconnecting: !connected }), connected && activity.report());
-  let turnBegan = 0;
+  // The replay comes in one burst, and is not read out.
+  let [live, lastLine] = [false, Infinity];
   try {
     activity.set({ reconnecting: false, down: false });
     for await (const line of read(endpoint, { follow: true, turns, signal, onConnection })) {
       if (line.kind === "no_session") byId("welcome").hidden = false;
       if (line.type === "earlier") setEarlier(line.cursor);
       if (line.type === "user" && !transcript.has(line.id ?? "")) composer.logged(line.text);
-      if (line.type === "turn_start") turnBegan = Date.now();
+      live ||= line.kind === "no_session" || line.type === "delta" || Date.now() - lastLine > 500;
+      if (line.id) lastLine = Date.now();
       transcript.show(line);
       activity.show(line, (id, allow) => send(endpoint, { confirm: { id, allow } }));
-      if (line.type === "turn_end") activity.report();
-      // A turn that is only replayed takes no time.
-      if (line.type === "turn_end" && Date.now() - turnBegan > 200) byId("announcer").textContent = transcript.answer;
+      if (line.type === "turn_end") (activity.report(), stopping.abort());
+      if (line.type === "turn_end" || line.kind === "confirm") announce(transcript.takeAnswer(), live);
     }
     end("This conversation has ended.");
   } catch (error) {
@@ -53,6 +56,9 @@ async function follow() {
   }
 }
 
+/** @type {(text: string, live: boolean) => void} */
+const announce = (text, live) => byId("announcer").replaceChildren(live ? text : "");
+
 /** @param {unknown} error */
 const isGone = (error) => error instanceof RelayError && (error.code === "session_deleted" || error.status === 401);
 
@@ -61,7 +67,7 @@ function end(why) {
   conversation.abort();
   activity.clear();
   activity.set({ reconnecting: false, down: false });
-  for (const draft of byId("log").querySelectorAll(".writing")) draft.classList.remove("writing");
+  for (const draft of byId("log").querySelectorAll(".writing")) draft.classList.replace("writing", "stopped");
   byId("why").textContent = why;
   byId("ended").hidden = false;
   scrollToEnd();
@@ -70,6 +76,7 @@ function end(why) {
 /** @param {string | undefined} cursor */
 function setEarlier(cursor) {
   before = cursor ?? "";
+  if (!before) moveFocusFrom(byId("earlier"));
   byId("earlier").hidden = !before;
 }
 
@@ -87,13 +94,13 @@ async function showEarlier() {
 async function stop() {
   activity.set({ stopping: true });
   byId("message").focus();
-  await send(endpoint, { interrupt: true }).finally(() => activity.set({ stopping: false }));
+  await send(endpoint, { interrupt: true }, { signal: (stopping = new AbortController()).signal }).finally(() => activity.set({ stopping: false }));
 }
 
 async function startAnew() {
   // Leaving does not stop the agent, and nobody could come back to this session.
-  if (activity.isBusy()) await send(endpoint, { interrupt: true }).catch(() => {});
-  if (!(await fetch("/api/session", { method: "POST" })).ok) throw new Error("no new conversation");
+  if (activity.isBusy()) await send(endpoint, { interrupt: true }, { repeat: false }).catch(() => {});
+  if (!(await fetch("/api/session", { method: "POST", signal: AbortSignal.timeout(5000) })).ok) throw new Error("no new conversation");
   otherTabs.postMessage("new");
   switchOver();
 }
@@ -120,7 +127,10 @@ onClick("stop", stop);
 onClick("earlier", showEarlier);
 onClick("new", startAnew);
 onClick("restart", startAnew);
-otherTabs.onmessage = () => (switchOver(), activity.report("Another tab has started a new conversation."));
+otherTabs.onmessage = ({ data }) => {
+  if (data === "new") (switchOver(), activity.report("Another tab has started a new conversation."));
+  else if (!byId("welcome").hidden && !activity.isBusy()) follow();
+};
 byId("suggestion").onclick = () => composer.submit({ text: byId("suggestion").textContent ?? "", attachments: [] });
 byId("sample").onclick = () => composer.submit({
   text: "Research the incident in these notes.",
@@ -140,6 +150,7 @@ composer.start({
       if (isGone(error)) end("This conversation has ended.");
       throw conversation.signal.aborted ? "This was not sent." : error;
     });
+    otherTabs.postMessage("sent");
     if (!line?.id || transcript.has(line.id)) return;
     transcript.show(line);
     activity.expectTurn();

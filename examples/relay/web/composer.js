@@ -1,6 +1,7 @@
 // The draft, and the messages that have yet to be accepted. Both outlive a reload of the tab.
 
 import { explain, report, set } from "./activity.js";
+import { RelayError } from "./agentstream.js";
 import { button, byId, element } from "./dom.js";
 import { scrollToEnd } from "./scroll.js";
 import { bubble } from "./transcript.js";
@@ -11,11 +12,13 @@ import { bubble } from "./transcript.js";
  */
 
 const maxAttached = 5 * 2 ** 20; // the relay's default
+const attachable = /^(image\/(png|jpeg|gif|webp)|application\/(pdf|json)|text\/.*|)$/;
 const field = /** @type {HTMLTextAreaElement} */ (byId("message"));
 const picker = /** @type {HTMLInputElement} */ (byId("files"));
 /** @type {{draft: Draft, outbox: Outgoing[]}} */
-const state = JSON.parse(sessionStorage.getItem("composer") ?? "null") ?? { draft: { text: "", attachments: [] }, outbox: [] };
+const state = JSON.parse(sessionStorage.getItem("composer") ?? "null") ?? history.state ?? { draft: { attachments: [] }, outbox: [] };
 const { draft, outbox } = state;
+draft.text = sessionStorage.getItem("text") ?? "";
 /** @type {{mayBegin: () => boolean, deliver: (message: Outgoing) => Promise<void>}} */
 let app;
 
@@ -61,6 +64,7 @@ async function deliver(message) {
   } catch (error) {
     // It is the user's choice to try again, so the relay is not asked whether that is safe.
     Object.assign(message, { problem: explain(error), logged: false, firstTried: undefined });
+    if (error instanceof RelayError && error.code === "stopped") message.id += "+"; // the relay would refuse it again
   }
   draw();
 }
@@ -86,7 +90,7 @@ function draw() {
   byId("outbox").replaceChildren(...outbox.filter((message) => !message.logged).flatMap((message) => [
     bubble(message),
     ...(message.problem
-      ? [element("div", { className: "unsent", role: "alert" }, message.problem, button("Try again", () => (field.focus(), deliver(message))), button("Edit", () => edit(message)))]
+      ? [element("div", { className: "unsent", role: "alert" }, message.problem, button("Try again", () => (field.focus(), app.mayBegin() && deliver(message))), button("Edit", () => edit(message)))]
       : []),
   ]));
   set({ sending: outbox.some((message) => !message.problem) });
@@ -94,12 +98,14 @@ function draw() {
 }
 
 function save() {
+  sessionStorage.setItem("text", draft.text);
   try {
     sessionStorage.setItem("composer", JSON.stringify(state));
+    if (history.state) history.replaceState(null, "");
   } catch {
-    // The attachments do not fit. Without them a message is another one, for the user to send.
-    const unsent = outbox.map((message) => ({ ...message, attachments: [], problem: "This may not have been sent, and its attachments were not kept." }));
-    sessionStorage.setItem("composer", JSON.stringify({ draft: { ...draft, attachments: [] }, outbox: unsent }));
+    // The attachments do not fit. The tab's history has more room.
+    sessionStorage.removeItem("composer");
+    history.replaceState(state, "");
   }
 }
 
@@ -108,7 +114,12 @@ async function attach(files) {
   report();
   for (const file of files) {
     const attached = draft.attachments.reduce((sum, { data = "" }) => sum + data.length * 0.75, 0);
-    if (attached + file.size > maxAttached) return report(`${file.name} is too large: attachments may be 5 MiB in all.`);
+    const problem = !attachable.test(file.type) ? "cannot be attached: the agent takes images, PDFs and text."
+      : attached + file.size > maxAttached && "is too large: attachments may be 5 MiB in all.";
+    if (problem) {
+      report(`${file.name} ${problem}`);
+      continue;
+    }
     const reader = new FileReader();
     await new Promise((resolve) => ((reader.onloadend = resolve), reader.readAsDataURL(file)));
     draft.attachments.push({ name: file.name, media_type: file.type || "text/plain", data: String(reader.result).split(",")[1] });
@@ -123,7 +134,7 @@ byId("composer").onsubmit = (event) => {
   Object.assign(draft, { text: "", attachments: [] });
   draw();
 };
-field.oninput = () => ((draft.text = field.value), save());
+field.oninput = () => sessionStorage.setItem("text", (draft.text = field.value));
 field.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();

@@ -5,8 +5,8 @@ import { byId } from "./dom.js";
 
 /** Returns whether the server has the controls, or undefined if it did not answer. @param {"drop" | "cut" | "stats"} action */
 async function control(action) {
-  const res = await fetch(`/demo/${action}`, { method: "POST" }).catch(() => undefined);
-  const stats = res?.ok ? await res.json() : undefined;
+  const res = await fetch(`/demo/${action}`, { method: "POST", signal: AbortSignal.timeout(2000) }).catch(() => undefined);
+  const stats = res?.ok ? await res.json().catch(() => undefined) : undefined;
   if (stats) for (const name of ["drops", "recovered", "cuts"]) byId(name).textContent = stats[name];
   byId("drop").ariaDisabled = String(!!stats?.down);
   set({ dropped: !!stats?.down });
@@ -20,7 +20,11 @@ export function refreshControls() {
 byId("drop").onclick = () => control("drop");
 byId("cut").onclick = () => control("cut");
 byId("controls").toggleAttribute("open", matchMedia("(min-width: 44rem)").matches);
-control("stats").then((available) => {
-  byId("controls").hidden = !available;
-  if (available) setInterval(() => document.hidden || control("stats"), 500);
-});
+
+/** One request at a time, since a browser has only six connections to give. */
+async function poll() {
+  const available = document.hidden && !byId("controls").hidden ? undefined : await control("stats");
+  if (available) byId("controls").hidden = false;
+  if (available !== false || !byId("controls").hidden) setTimeout(poll, 500);
+}
+poll();

@@ -16,9 +16,16 @@ export function element(tag, properties, ...children) {
 /** @type {(label: string, onclick: () => void) => HTMLButtonElement} */
 export const button = (label, onclick) => element("button", { type: "button", onclick }, label);
 
-// A double click is one action, even if the first click puts another button under the pointer.
-addEventListener("click", (event) => {
-  if (event.detail < 2 || !(event.target instanceof HTMLButtonElement)) return;
-  event.preventDefault();
-  event.stopPropagation();
-}, true);
+/** Call it before a part of the page goes, so that the focus does not go with it. @param {Element | undefined} part */
+export function moveFocusFrom(part) {
+  if (part?.contains(document.activeElement)) byId("message").focus({ preventScroll: true });
+}
+
+// A double click on a button is one action, whatever the first click puts under the pointer.
+let onButton = false;
+for (const type of /** @type {const} */ (["mousedown", "click"])) {
+  addEventListener(type, (event) => {
+    if (event.detail < 2) onButton = event.target instanceof HTMLButtonElement;
+    else if (onButton) (event.preventDefault(), event.stopPropagation());
+  }, true);
+}

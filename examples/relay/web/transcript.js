@@ -28,8 +28,8 @@ export class Transcript {
   /** Messages that the agent has begun and not finished, by id. @type {Map<string, {node: HTMLElement, text: string}>} */
   #drafts = new Map();
   #stopped = false;
-  /** The agent's last message of the turn. */
-  answer = "";
+  /** What the agent has finished saying, and has yet to be taken. @type {string[]} */
+  #answer = [];
 
   /** @param {Element} log */
   constructor(log) {
@@ -39,6 +39,10 @@ export class Transcript {
   /** @param {string} id */
   has(id) {
     return this.#said.has(id);
+  }
+
+  takeAnswer() {
+    return this.#answer.splice(0).join("\n");
   }
 
   /** @param {Line} line */
@@ -53,7 +57,6 @@ export class Transcript {
       case "discard": // it stays until it is known why
         return this.#drafts.get(id)?.node.classList.remove("writing");
       case "turn_start":
-        this.answer = "";
         return void (this.#stopped = false);
       case "interrupted":
         return void (this.#stopped = true);
@@ -70,7 +73,7 @@ export class Transcript {
     draft.node.classList.toggle("writing", !final);
     draft.node.replaceChildren(...renderMarkdown(draft.text));
     this.#drafts.set(id, draft);
-    if (final && this.#drafts.delete(id)) this.answer = draft.node.innerText;
+    if (final && this.#drafts.delete(id)) this.#answer.push(draft.node.innerText);
   }
 
   /** Removes the messages that will not be finished, or marks them if the user has stopped them. */
@@ -87,6 +90,6 @@ export class Transcript {
   #end(reason) {
     this.#dropDrafts();
     const note = this.#stopped ? "Stopped." : Object.hasOwn(endings, reason) && endings[reason];
-    if (note) this.log.append(element("div", { className: "note" }, (this.answer = note)));
+    if (note) this.#answer.push(this.log.appendChild(element("div", { className: "note" }, note)).innerText);
   }
 }
