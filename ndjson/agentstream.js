@@ -1,4 +1,4 @@
-// Reads an agentstream relay, in a browser or in Node 20 and later. MIT licence.
+// Reads an agentstream relay, in a browser or in Node 26 and later. MIT licence.
 
 /**
  * An image or a document. A line's has `data` only if it is an image.
@@ -551,10 +551,8 @@ async function encode(body) {
   if (!Array.isArray(body.attachments)) return body;
   const attachments = body.attachments.map(async (file) => {
     if (!(file instanceof Blob)) return file;
-    const bytes = new Uint8Array(await file.arrayBuffer());
-    let binary = "";
-    for (let at = 0; at < bytes.length; at += 8192) binary += String.fromCharCode(...bytes.subarray(at, at + 8192));
-    return { name: /** @type {File} */ (file).name, media_type: file.type || "text/plain", data: btoa(binary) };
+    const data = new Uint8Array(await file.arrayBuffer()).toBase64();
+    return { name: /** @type {File} */ (file).name, media_type: file.type || "text/plain", data };
   });
   return { ...body, attachments: await Promise.all(attachments) };
 }

@@ -1,6 +1,6 @@
 module github.com/agentstream/agentstream/internal/bench
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/anthropics/anthropic-sdk-go/v2 v2.27.0
@@ -11,8 +11,8 @@ require (
 require (
 	github.com/bahlo/generic-list-go v0.2.0 // indirect
 	github.com/buger/jsonparser v1.1.2 // indirect
-	github.com/cenkalti/backoff/v4 v4.3.0 // indirect
-	github.com/go-faster/errors v0.7.1 // indirect
+	github.com/cenkalti/backoff/v7 v7.1.5 // indirect
+	github.com/go-faster/errors v0.8.0 // indirect
 	github.com/go-faster/jx v1.2.0 // indirect
 	github.com/go-logr/logr v1.4.2 // indirect
 	github.com/go-logr/stdr v1.2.2 // indirect
@@ -30,7 +30,7 @@ require (
 	go.opentelemetry.io/otel/trace v1.33.0 // indirect
 	go.yaml.in/yaml/v4 v4.0.0-rc.2 // indirect
 	golang.org/x/sync v0.25.0 // indirect
-	golang.org/x/sys v0.35.0 // indirect
+	golang.org/x/sys v0.51.0 // indirect
 	golang.org/x/text v0.27.0 // indirect
 	golang.org/x/time v0.16.0 // indirect
 )

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
+	"github.com/cenkalti/backoff/v7"
 )
 
 // A Backoff spaces the attempts at one thing: the first retry is at once, and later
@@ -21,12 +21,8 @@ func (b *Backoff) Fail(asked time.Duration) time.Duration {
 		return asked
 	}
 	if b.delays == nil {
-		b.delays = backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(250*time.Millisecond),
-			backoff.WithMultiplier(2),
-			backoff.WithMaxInterval(8*time.Second),
-			backoff.WithRandomizationFactor(0.25),
-			backoff.WithMaxElapsedTime(0))
+		b.delays = &backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, MaxInterval: 8 * time.Second, RandomizationFactor: 0.25}
+		b.delays.Reset()
 	}
 	return max(b.delays.NextBackOff(), asked)
 }

@@ -1,8 +1,8 @@
 module github.com/agentstream/agentstream/stream/redisstore
 
-go 1.26.0
+go 1.27.0
 
-require github.com/redis/go-redis/v9 v9.24.0
+require github.com/redis/go-redis/v9 v9.24.1
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

@@ -120,9 +120,7 @@ async function attach(files) {
       report(`${file.name} ${problem}`);
       continue;
     }
-    const reader = new FileReader();
-    await new Promise((resolve) => ((reader.onloadend = resolve), reader.readAsDataURL(file)));
-    draft.attachments.push({ name: file.name, media_type: file.type || "text/plain", data: String(reader.result).split(",")[1] });
+    draft.attachments.push({ name: file.name, media_type: file.type || "text/plain", data: (await file.bytes()).toBase64() });
     draw();
   }
   field.focus();
