@@ -159,7 +159,7 @@ func TestBrowserLeavingInterruptsAndLeaksNothing(t *testing.T) {
 		r := s.post(hi)
 		r.until(ndjson.TypeText)
 		r.Body.Close()
-		synctest.Sleep(100 * time.Millisecond) // Go's client first tries to read a body to its end
+		synctest.Wait()
 		equal(w.T, 0, w.api.Stats().OpenStreams)
 		equal(w.T, slowTurn, brief(s.get("").rest()))
 	})

@@ -15,7 +15,9 @@ const URL = "http://memory.invalid"
 // function that closes both.
 func Serve(server *http.Server) (client *http.Client, stop func()) {
 	l := &listener{conns: make(chan net.Conn), closed: make(chan struct{})}
-	transport := &http.Transport{DialContext: l.dial, Protocols: server.Protocols}
+	// To keep a connection alive, net/http drains a body that is closed early. That can wait on a
+	// mutex for a read that is under way, and virtual time then stands still.
+	transport := &http.Transport{DialContext: l.dial, Protocols: server.Protocols, DisableKeepAlives: true}
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(l) })
 	return &http.Client{Transport: transport}, func() {
