@@ -54,6 +54,8 @@
 const maxLine = 33 * 2 ** 20;
 /** How often, and for how many milliseconds, a POST with no answer is tried again. */
 const maxRepeats = 5, repeatFor = 2 * 60_000;
+/** For how many milliseconds a resuming fetch asks a relay that it does not hear from. */
+const giveUpAfter = 5 * 60_000;
 
 /** A failure that resuming cannot get past. */
 export class RelayError extends Error {
@@ -174,6 +176,153 @@ export async function send(url, body, options = {}) {
     }
   } finally {
     link.close();
+  }
+}
+
+/**
+ * Returns a fetch for a client of package aisdk or agui. Its responses hide cuts, segments and changes of
+ * replica, by asking again from the last frame. It repeats a POST of messages that had no answer, and
+ * gives up when the relay has not been heard for 5 minutes. Use it for no other server's streams.
+ * @param {Pick<ReadOptions, "silence" | "repeat" | "onResume" | "onConnection"> & Pick<RequestOptions, "fetch">} [options]
+ * @returns {typeof fetch}
+ */
+export function resumingFetch(options = {}) {
+  return async (input, init = {}) => {
+    const given = input instanceof Request ? input : undefined;
+    const body = init.body ?? (given?.body ? await given.clone().text() : undefined);
+    const { method, headers, credentials, signal } = given ?? {};
+    const request = { method, headers, credentials, ...init, body };
+    const link = new Link({ ...options, signal: init.signal ?? signal }, 0);
+    const { promise, resolve, reject } = /** @type {PromiseWithResolvers<Response>} */ (Promise.withResolvers());
+    const frames = new Run(given?.url ?? String(input), request, options, link).frames((res) => {
+      resolve(isEventStream(res) ? new Response(stream.pipeThrough(new TextEncoderStream()), res) : res);
+    });
+    /** @type {ReadableStream<string>} */
+    const stream = new ReadableStream({
+      async pull(out) {
+        const { done, value } = await frames.next().catch((error) => (reject(error), Promise.reject(error)));
+        if (done) out.close();
+        else out.enqueue(value);
+      },
+      cancel: () => link.close(),
+    });
+    return promise;
+  };
+}
+
+/** One request of a stock client, and the requests that go on with it. */
+class Run {
+  #began = Date.now();
+  #heard = Date.now();
+  #attempts = 0;
+  /** That of the last frame that has been yielded. */
+  #id;
+  /** The body of a POST of messages, less those that the log has. @type {string | undefined} */
+  #brief;
+
+  /**
+   * @param {string} url
+   * @param {RequestInit} init
+   * @param {ReadOptions & RequestOptions} options
+   * @param {Link} link
+   */
+  constructor(url, init, options, link) {
+    this.url = url;
+    this.init = init;
+    this.options = options;
+    this.link = link;
+    this.#id = new Headers(init.headers).get("Last-Event-ID") ?? "";
+    try {
+      const { message, messages = message && [], ...rest } = JSON.parse(String(init.body));
+      this.#brief = JSON.stringify({ ...rest, messages: messages.filter((/** @type {{role: string}} */ { role }) => role !== "user" && role !== "assistant") });
+    } catch {
+      // It has no messages.
+    }
+  }
+
+  /**
+   * Yields whole frames, each once, up to the run's last.
+   * @param {(res: Response) => void} answer Called with the first response that is not to be tried again.
+   */
+  async *frames(answer) {
+    const { link } = this;
+    try {
+      for (let answered = false; ; ) {
+        const [attempt, from] = [link.begin(), this.#id];
+        let cause, cut = true;
+        try {
+          const res = await this.#request(attempt);
+          if (!isEventStream(res)) {
+            const whole = await res.blob(); // before the attempt's end aborts it
+            if (!answered) return answer(new Response(whole.size ? whole : null, res));
+            throw new RelayError("bad_response", (await whole.text()) || "The run cannot be resumed.", { status: res.status });
+          }
+          if (!answered) answer(res);
+          answered = true;
+          cut = !(yield* this.#read(res, attempt));
+          if (this.#id.startsWith("e")) return;
+        } catch (error) {
+          link.signal.throwIfAborted();
+          if (error instanceof RelayError && !error.retryable) throw error;
+          cause = error;
+        } finally {
+          attempt.end();
+        }
+        if (!this.#mayAskAgain() || Date.now() - this.#heard > giveUpAfter) throw this.#id || !this.init.body ? (cause ?? new TypeError("network error")) : unknownOutcome(cause);
+        if (cut) link.setConnected(false);
+        this.options.onResume?.(cut ? "cut" : "segment");
+        await link.pause(this.#id !== from || attempt.age > (cut ? 10_000 : 500), cause);
+      }
+    } finally {
+      link.close();
+    }
+  }
+
+  #mayAskAgain() {
+    if (this.#id || (this.init.method ?? "GET").toUpperCase() === "GET") return true;
+    return !!this.#brief && this.options.repeat !== false && Date.now() - this.#began < repeatFor;
+  }
+
+  /** Makes one request, and throws if its answer is a failure that may pass. @param {Attempt} attempt */
+  async #request(attempt) {
+    const first = this.#attempts++ === 0;
+    const headers = new Headers(this.init.headers);
+    if (this.#id) headers.set("Last-Event-ID", this.#id);
+    const body = (this.#id && this.#brief) || this.init.body;
+    // With the age, a relay that has forgotten the message's id refuses it.
+    const url = withQuery(this.url, { age: !first && !this.#id && !!body && Date.now() - this.#began });
+    const opening = this.#id ? attempt.opening : 4 * attempt.silence; // there may be an upload or a whole history to wait for
+    const res = await attempt.watch((this.options.fetch ?? fetch)(url, { ...this.init, headers, body, signal: attempt.signal, cache: "no-store" }), opening);
+    const { status } = res;
+    const verdict = res.headers.get("Agentstream-Retryable");
+    const passing = verdict ? verdict === "true" && !first : mayPass(status) || (status === 404 && !!this.#id);
+    if (!passing || !this.#mayAskAgain()) return res;
+    throw new RelayError("bad_response", `The server answered with status ${status}.`, { status, retryable: true, retryAfter: retryAfter(res) });
+  }
+
+  /**
+   * Yields the frames up to each id, since the relay goes on only from one. It returns whether the relay ended the response.
+   * @param {Response} res
+   * @param {Attempt} attempt
+   */
+  async *#read(res, attempt) {
+    let [held, frame, id] = ["", "", ""];
+    for await (const texts of textLines(res, attempt)) {
+      this.#heard = Date.now();
+      this.link.setConnected(true);
+      let ready = "", ended = false;
+      for (const line of texts) {
+        if (line.startsWith("id: ")) id = line.slice(4);
+        if ((ended ||= line === "event: cut")) break;
+        if (!line.startsWith(":")) frame += `${line}\n`;
+        if (line) continue;
+        [held, frame] = [frame === "\n" ? held : held + frame, ""];
+        if (id) [ready, held, this.#id, id] = [ready + held, "", id, ""];
+      }
+      if (ready) yield ready;
+      if (ended || this.#id.startsWith("e") || ready.endsWith(`{"kind":"segment_end"}}\n\n`)) return true;
+    }
+    return false;
   }
 }
 
@@ -541,6 +690,11 @@ function retryAfter(res) {
 /** @param {Response} res */
 function isNDJSON(res) {
   return res.headers.get("Content-Type")?.startsWith("application/x-ndjson");
+}
+
+/** @param {Response} res */
+function isEventStream(res) {
+  return res.status === 200 && res.headers.get("Content-Type")?.startsWith("text/event-stream");
 }
 
 /**

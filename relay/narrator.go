@@ -67,7 +67,7 @@ func (n *Narrator) Append(updates []Update, event *stream.Event) []Update {
 	updates = n.appendOwn(updates, event)
 	for _, call := range event.Runnable() {
 		// The endpoint's call has been told of, if it needed confirming.
-		if u := n.call(call); u.Kind != ToolUse || event.Type != "user.tool_confirmation" {
+		if u := n.Call(call); u.Kind != ToolUse || event.Type != "user.tool_confirmation" {
 			updates = append(updates, u)
 		}
 	}
@@ -114,7 +114,7 @@ func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 		} else if confirmation, ok := event.Confirmation(); ok {
 			u.Kind, u.Call.ID, u.OK = Answered, confirmation.CallID, confirmation.Allowed
 		} else if call, ok := event.ToolCall(); ok && call.ID == event.ID && (call.NeedsConfirmation || event.Type != "agent.custom_tool_use") {
-			u = n.call(call)
+			u = n.Call(call)
 		}
 	}
 	if u.Kind == 0 {
@@ -123,7 +123,8 @@ func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 	return append(updates, u)
 }
 
-func (n *Narrator) call(call stream.ToolCall) Update {
+// Call returns the update for a call, as a [ToolUse], [Confirm] or [CustomTool].
+func (n *Narrator) Call(call stream.ToolCall) Update {
 	u := Update{Kind: ToolUse, ID: call.ID, Call: call}
 	switch {
 	case call.NeedsConfirmation:

@@ -1,5 +1,6 @@
 // Command relay serves a chat page that streams an agent's turns through
-// /api/agent-proxy. It uses an embedded fake unless it is given -live.
+// /api/agent-proxy. The same conversation is at /api/chat for Vercel's AI SDK, and at
+// /api/agui for AG-UI. It uses an embedded fake unless it is given -live.
 //
 // With -live it reads ANTHROPIC_API_KEY, ANTHROPIC_AGENT_ID, ANTHROPIC_ENVIRONMENT_ID
 // and, optionally, ANTHROPIC_VAULT_IDS. Replicas need the same RELAY_SECRET.
@@ -24,6 +25,8 @@ import (
 	"github.com/agentstream/agentstream/examples/internal/demo"
 	"github.com/agentstream/agentstream/ndjson"
 	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/relay/agui"
+	"github.com/agentstream/agentstream/relay/aisdk"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -69,10 +72,11 @@ func run(port string, live bool) (err error) {
 }
 
 func routes(visitors *visitors, controls *controls) http.Handler {
+	const segment = 25 * time.Second
 	proxy := ndjson.NewHandler(visitors.resolve, &ndjson.HandlerOptions{
 		Previews: true,
 		Tools:    tools,
-		Options:  ndjson.Options{Segment: 25 * time.Second},
+		Options:  ndjson.Options{Segment: segment},
 	})
 	page, _ := fs.Sub(web, "web")
 	mux := http.NewServeMux()
@@ -80,6 +84,14 @@ func routes(visitors *visitors, controls *controls) http.Handler {
 		proxy = controls.install(mux, visitors, proxy)
 	}
 	mux.Handle("/api/agent-proxy", proxy)
+	opts := &relay.Options{Tools: tools, Segment: segment}
+	for path, handler := range map[string]http.Handler{
+		"/api/chat": aisdk.NewHandler(visitors.resolve, opts),
+		"/api/agui": agui.NewHandler(visitors.resolve, opts),
+	} {
+		mux.Handle(path, handler)
+		mux.Handle(path+"/", handler)
+	}
 	mux.HandleFunc("POST /api/session", forget)
 	mux.Handle("GET /agentstream.js", ndjson.Script())
 	mux.Handle("/", http.FileServerFS(page))

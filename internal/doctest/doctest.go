@@ -19,6 +19,7 @@ func Blocks(page, language string) (blocks []string) {
 var packages = []string{
 	"context", "errors", "fmt", "io", "iter", "log", "net/http", "net/http/httptest", "strings", "testing", "testing/synctest", "time",
 	"github.com/agentstream/agentstream/ndjson", "github.com/agentstream/agentstream/relay",
+	"github.com/agentstream/agentstream/relay/aisdk", "github.com/agentstream/agentstream/relay/agui",
 	"github.com/agentstream/agentstream/stream", "github.com/agentstream/agentstream/stream/streamtest",
 	"github.com/agentstream/agentstream/stream/redisstore", "github.com/redis/go-redis/v9",
 }

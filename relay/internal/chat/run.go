@@ -1,0 +1,166 @@
+package chat
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/stream"
+)
+
+// A run turns events into beats. It does no I/O.
+//
+// It takes an event into its place first, and then tells what the place says is owed. Each beat
+// is told after the place has changed to match it. So a cut may come between any two.
+type run struct {
+	place
+	narrator relay.Narrator
+	sink     func(*Beat)
+	acting   bool // it is to end, because calls wait for the client
+
+	updates []relay.Update
+	beat    Beat
+}
+
+func (r *run) tell(b Beat) {
+	r.beat = b
+	r.sink(&r.beat)
+}
+
+func (r *run) begin(replyID string) {
+	r.flags |= begun | asking
+	r.tell(Beat{Kind: Begin, ID: replyID})
+	r.settle()
+}
+
+// narrate returns an event's updates, which are valid until the next.
+func (r *run) narrate(event *stream.Event) []relay.Update {
+	r.updates = r.narrator.Append(r.updates[:0], event)
+	return r.updates
+}
+
+func isPreview(u *relay.Update) bool { return u.Kind == relay.Writing || u.Kind == relay.Delta }
+
+// take tells what is new in an event, given its updates.
+func (r *run) take(event *stream.Event, updates []relay.Update) {
+	if len(updates) == 0 {
+		return
+	}
+	if isPreview(&updates[0]) {
+		r.preview(&updates[0])
+		return
+	}
+	if event.ID != "" {
+		r.upTo = backfill.KeyOf(event.ID)
+	}
+	if u := &updates[0]; u.Kind == relay.Message {
+		r.complete(u, event.Cursor()) // the place cannot hold a text, so its cursor waits until that is told
+	} else {
+		r.cursor = event.Cursor()
+		for i := range updates {
+			r.absorb(&updates[i])
+		}
+	}
+	r.settle()
+}
+
+func (r *run) absorb(u *relay.Update) {
+	switch u.Kind {
+	case relay.TurnStart:
+		r.goOn()
+	case relay.TurnEnd:
+		r.end(u.Text.String())
+	case relay.Interrupted:
+		r.flags |= interrupted
+	case relay.Thinking:
+		if r.isFirst(u) {
+			r.tell(Beat{Kind: Notice, ID: "thinking"})
+		}
+	case relay.Trouble:
+		if r.isFirst(u) {
+			r.tell(Beat{Kind: Notice, ID: "session_error", Text: u.Text})
+		}
+	case relay.ToolUse, relay.Confirm, relay.CustomTool:
+		if r.isFirst(u) {
+			r.expect(u)
+		}
+	case relay.Answered:
+		r.confirmed(u.Call.ID, u.OK)
+	case relay.ToolResult:
+		r.resulted(u.Call.ID, u.OK)
+	}
+}
+
+func keyOf(u *relay.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfill.Key(u.Kind) }
+
+// isFirst reports whether an update is not a repeat, and remembers it.
+func (r *run) isFirst(u *relay.Update) bool {
+	key := keyOf(u)
+	first := r.isNew(key)
+	if first {
+		r.remember(key)
+	}
+	return first
+}
+
+// goOn takes back an ending that was of the turn before.
+func (r *run) goOn() {
+	if r.ending != "" {
+		r.ending, r.flags = "", r.flags&^interrupted
+	}
+}
+
+func (r *run) speak() {
+	r.goOn()
+	r.flags |= spoke
+}
+
+func (r *run) end(reason string) {
+	if r.ending = reason; r.is(interrupted) && reason == "end_turn" {
+		r.ending = Interrupted
+	}
+	for i := range r.calls {
+		if c := &r.calls[i]; c.Outcome == 0 {
+			c.Outcome = Cancelled
+		}
+	}
+}
+
+// rest ends a run whose loop has ended, with or without an idle.
+func (r *run) rest() {
+	r.flags |= spoke
+	r.end(cmp.Or(r.ending, r.cursor.StopReason(), "end_turn"))
+	r.settle()
+}
+
+// over reports whether the run has seen its turn end. A message can be echoed before the
+// end of the turn that it is queued behind, so with nothing said, only the loop can tell.
+func (r *run) over() bool { return r.ending != "" && r.is(spoke) }
+
+// settle tells all that the place owes.
+func (r *run) settle() {
+	if r.is(asking) && !slices.ContainsFunc(r.calls, call.held) {
+		r.flags &^= asking
+		r.tell(Beat{Kind: Step})
+	}
+	r.endTexts(r.ending != "")
+	for i := 0; i < len(r.calls); i++ {
+		if c := &r.calls[i]; !c.held() {
+			if r.describe(c); c.Outcome != 0 {
+				r.close(i)
+				i--
+			}
+		}
+	}
+}
+
+// finish tells the last beat.
+func (r *run) finish(waiting []Call) {
+	r.flags |= finished
+	if message := failures[r.ending]; message != "" && len(waiting) == 0 {
+		r.tell(Beat{Kind: Fail, ID: r.ending, Text: relay.Quote(message)})
+	} else {
+		r.tell(Beat{Kind: Finish, ID: r.ending, Waiting: waiting})
+	}
+}

@@ -1,0 +1,48 @@
+package chat
+
+import "github.com/go-faster/jx"
+
+// HiddenOutput stands for a call's result, which a client needs and may not see.
+const HiddenOutput = `{"ok":true}`
+
+// Member writes some JSON, and then a string.
+func Member(w *jx.Writer, before, value string) {
+	w.RawStr(before)
+	w.Str(value)
+}
+
+// Separate writes the comma before an array's element, unless that is the first.
+func Separate(w *jx.Writer) {
+	if w.Buf[len(w.Buf)-1] != '[' {
+		w.Comma()
+	}
+}
+
+// WriteMark writes a member of an object, with the call's [Metadata], unless that would be empty.
+func (c *Call) WriteMark(w *jx.Writer, name string) {
+	if c.Server == "" && c.Cursor == "" {
+		return
+	}
+	w.RawStr(`,"`)
+	w.RawStr(name)
+	w.RawStr(`":{"agentstream":{"server":`)
+	w.Str(c.Server)
+	if c.Cursor != "" {
+		w.RawStr(`,"cursor":`)
+		w.Str(string(c.Cursor))
+		w.RawStr(`,"approval":`)
+		w.Bool(c.Waits == Approval)
+	}
+	w.RawStr(`}}`)
+}
+
+// WriteNotice writes the object that a client gets for a Notice.
+func (b *Beat) WriteNotice(w *jx.Writer) {
+	w.RawStr(`{"kind":`)
+	w.Str(b.ID)
+	if b.Text != nil {
+		w.RawStr(`,"message":`)
+		w.Raw(b.Text)
+	}
+	w.ObjEnd()
+}
