@@ -102,7 +102,7 @@ func TestStockClients(t *testing.T) {
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
 	t.Cleanup(server.CloseClientConnections)
-	t.Log(command(t, "clients", []string{"RELAY=" + server.URL}, "node", "--test", "--test-timeout=40000", "--test-force-exit", "--test-name-pattern="+os.Getenv("CLIENT_TESTS")+".*", "*.test.js"))
+	t.Log(command(t, "clients", []string{"RELAY=" + server.URL}, "node", "--test", "--test-timeout=40000", "--test-force-exit", "*.test.js"))
 }
 
 // docsSite builds clients/page.js around the JavaScript of docs/frontends.md, and serves it beside a relay.
@@ -175,14 +175,10 @@ func TestReactPageAndDocs(t *testing.T) {
 			p.do(chromedp.Reload())
 			p.click("#allow")
 			first := []string{"slow,drop,ask", "one two three four[search output-available][deploy output-available]allowed: true"}
-			p.waitForText("#log", "allowed")
-			p.waitForText("#status", "ready")
-			equal(t, 2, len(p.transcript()))
+			shows(first...)
 			p.do(chromedp.Reload())
-			p.waitForText("#log", "allowed: true")
-			equal(t, len(first[1]), len(p.transcript()[1]))
+			shows(first...)
 
-			first = p.transcript()
 			p.say("say,hang")
 			p.waitForText("#log", "😀")
 			p.click("#stop")

@@ -85,10 +85,10 @@ describe("TanStack AI", { concurrency: true }, () => {
     test(`resumes by itself, with ${name}`, async () => {
       const threadId = crypto.randomUUID();
       const tools = [{ __toolSide: "client", name: "locate", description: "", execute: () => "Oslo" }];
-      const client = new ChatClient({ threadId, tools, connection: fetchServerSentEvents(`${relay}/${replica}/agui`, { fetchClient: fetchClient?.(), reconnect: { delayMs: 1 } }) });
+      const client = new ChatClient({ threadId, tools, connection: fetchServerSentEvents(`${relay}/${replica}/agui`, { fetchClient: fetchClient?.(), reconnect: { initialDelayMs: 1 } }) });
       await client.sendMessage("drop,slow,ask,front");
       assert.ifError(client.getError());
-      client.resolveInterrupts(true);
+      client.resumeInterruptsUnsafe(client.getInterrupts().map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } })));
       await until(() => client.getError() || (!client.getIsLoading() && parts(client).at(-1).startsWith("got")));
       assert.ifError(client.getError());
       assert.deepEqual(parts(client).map((text) => text.replaceAll('"', "")), ["drop,slow,ask,front", "one two three four", "search", "deploy", "allowed: true", "locate", "got: Oslo"]);

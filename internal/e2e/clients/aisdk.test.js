@@ -67,9 +67,11 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
         await ends(chat, "one two three four");
         assert.deepEqual(reply(chat), [said, "search output-available", "count output-available", "one two three four"]);
         assert.doesNotMatch(JSON.stringify(chat.messages), /SECRET/);
-        const again = await reload(chat);
-        await again.resumeStream();
-        assert.deepEqual([brief(again.messages), again.lastMessage.id, again.ran], [brief(chat.messages), chat.lastMessage.id, []]);
+        for (let i = 0; i < 2; i++) { // the second history is sure to have the reply
+          const again = await reload(chat);
+          await again.resumeStream();
+          assert.deepEqual([brief(again.messages), again.lastMessage.id, again.ran], [brief(chat.messages), chat.lastMessage.id, []]);
+        }
       });
 
       test(`approvals and front-end tools, with ${name}`, async () => {
@@ -146,8 +148,8 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
     test("files go, and edit and regenerate do not", async () => {
       const chat = open({ fetch: resumingFetch() });
       await chat.resumeStream();
-      await chat.sendMessage({ text: "say", files: [{ type: "file", mediaType: "image/png", url: "data:image/png;base64,AAAA" }, { type: "file", mediaType: "text/plain", filename: "a.txt", url: "data:,a%20b" }] });
-      assert.deepEqual(brief((await reload(chat)).messages), [["image/png", "text/plain", "say"], [said]]);
+      await chat.sendMessage({ text: "slow", files: [{ type: "file", mediaType: "image/png", url: "data:image/png;base64,AAAA" }, { type: "file", mediaType: "text/plain", filename: "a.txt", url: "data:,a%20b" }] });
+      assert.deepEqual(brief((await reload(chat)).messages)[0], ["image/png", "text/plain", "slow"]);
       await chat.regenerate();
       assert.match(chat.error.message, /cannot be regenerated/);
       await chat.sendMessage({ text: "other", messageId: chat.messages[0].id });

@@ -10,7 +10,7 @@ export const said = 'naïve "text" 😀';
 export const inputs = async (chat) => (await fetch(`${relay}/inputs/${chat}`)).json();
 
 export async function until(condition) {
-  for (const deadline = Date.now() + 30_000; !condition(); await sleep(5)) assert.ok(Date.now() < deadline, `gave up waiting for ${condition}`);
+  for (const deadline = Date.now() + 20_000; !condition(); await sleep(5)) assert.ok(Date.now() < deadline, `gave up waiting for ${condition}`);
 }
 
 /**

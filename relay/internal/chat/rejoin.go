@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"time"
 
 	"github.com/go-faster/jx"
 
@@ -12,6 +13,9 @@ import (
 )
 
 // This file has what needs the log from before the client's place.
+
+// promptWait is how long a history waits for the message of a turn that has begun, which comes just after its start.
+const promptWait = time.Second
 
 // startOf returns the place so many turns back, or the session's start.
 func (out *response) startOf(ctx context.Context, turns int) (stream.Cursor, error) {
@@ -30,14 +34,23 @@ func (out *response) history(w http.ResponseWriter) error {
 		return err
 	}
 	p, caughtUp, working := newReplay(out.narrator, false), false, false
+	patience := time.AfterFunc(promptWait, enough)
+	patience.Stop()
+	defer patience.Stop()
 	// At rest the loop ends by itself, and knows better whether the list lags.
 	check := func() {
-		if caughtUp && (working || p.running) {
+		switch {
+		case caughtUp && p.running:
 			enough()
+		case caughtUp && working:
+			patience.Reset(promptWait)
+			working = false
 		}
 	}
 	for event, err := range out.x.Events(ctx, start, stream.OnCaughtUp(func() { caughtUp = true; check() })) {
-		if err != nil && ctx.Err() == nil {
+		if ctx.Err() != nil {
+			break
+		} else if err != nil {
 			return err
 		}
 		p.see(&event)

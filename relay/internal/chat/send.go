@@ -137,11 +137,9 @@ func (out *response) send(due []relay.Answer) (first stream.Cursor, _ error) {
 
 // resume goes on from the client's place.
 func (out *response) resume(ctx context.Context) error {
-	switch out.place = *out.from; {
-	case out.is(finished):
-		out.flags &^= finished
-		return nothing
-	case out.cursor == "" && !out.over() && !out.is(rejoining):
+	out.place = *out.from
+	out.flags &^= finished // TanStack AI asks again after a reset, even at the end, until it hears of an end
+	if out.cursor == "" && !out.over() && !out.is(rejoining) {
 		return stream.ErrCursor
 	}
 	out.pending = append(out.pending, heartbeat...) // at once, so that the client can tell a dead socket from a quiet agent
