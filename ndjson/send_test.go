@@ -92,6 +92,7 @@ func TestRepeatedStopOrAnswerIsSentOnce(t *testing.T) {
 			refused, first, atOnce := a.do(http.MethodPost, query, body), a.postLater(query, body), b.postLater(query, body)
 			equal(t, []int{502, 204, 204, 204}, []int{refused.StatusCode, first().StatusCode, atOnce().StatusCode, b.do(http.MethodPost, query, body).StatusCode})
 		}
+		equal(t, true, time.Since(w.began) <= 2*(2*time.Second+250*time.Millisecond))
 		equal(t, []int{1, 1}, []int{w.count("user.tool_confirmation"), w.count("user.interrupt")})
 	})
 }

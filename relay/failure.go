@@ -47,7 +47,7 @@ func (f Failure) With(status int) Failure {
 var (
 	internalFailure = Failure{http.StatusInternalServerError, "internal", "The server failed.", false}
 	upstreamDown    = Failure{http.StatusBadGateway, "upstream_unavailable", "The agent's API is not available.", true}
-	rejected        = Failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request.", false}
+	rejected        = Failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request. A tool call may be waiting, or the session may be over.", false}
 	callWaits       = Failure{http.StatusUnprocessableEntity, "rejected", "A tool call is waiting. Answer it, or stop the turn, first.", false}
 	sendUnknown     = Failure{http.StatusBadGateway, "send_unknown", "The input may or may not have been sent.", false}
 	crossSite       = Failure{http.StatusForbidden, "cross_site", "Cross-site requests are refused.", false}

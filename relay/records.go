@@ -82,7 +82,7 @@ func (r records) once(ctx context.Context, id string, send func() error) error {
 	key, mine := claim.Key("control", r.session, id), newRecord()
 	for began := time.Now(); ; {
 		held, err := r.swap(ctx, key, "", mine)
-		if err != nil || held == mine {
+		if err != nil || held == "" {
 			break
 		}
 		if held == bareRecord {

@@ -63,7 +63,10 @@ func (x *Exchange) persist(ctx context.Context, turn iter.Seq2[stream.Event, err
 // taking a message. If it was refused for another reason, it returns what to say of that.
 func (x *Exchange) unblock(ctx context.Context, refusal error) error {
 	began := time.Now()
-	for blocked := false; time.Since(began) < x.endpoint.opts.ToolTimeout; blocked = true {
+	if len(x.due) > 0 { // the session may have yet to take up this request's own answers
+		_ = pace.Sleep(ctx, time.Second)
+	}
+	for blocked := len(x.due) > 0; time.Since(began) < x.endpoint.opts.ToolTimeout; blocked = true {
 		asked := time.Now()
 		waiting, err := x.session.Pending(ctx, "")
 		if slices.ContainsFunc(waiting, x.isServers) {

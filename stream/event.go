@@ -25,7 +25,12 @@ type Event struct {
 	after   turn.Position
 	release *release
 	edge    turn.Edge
+	repeats bool
 }
+
+// MayRepeat reports whether e comes from before the loop's cursor, because that could not be matched
+// to the log. Then e has probably been yielded before. The last such event may not say so.
+func (e Event) MayRepeat() bool { return e.repeats }
 
 // StartsTurn reports whether e is the session.status_running with which a turn begins, rather
 // than one that follows a pause or a retry. A message that joins a turn has none.

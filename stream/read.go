@@ -102,7 +102,7 @@ func (l *loop) reopen() { l.open(l.reader.Begin(time.Now())) }
 
 func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)
-	out.after, out.edge = l.reader.Position(), l.reader.Edge()
+	out.after, out.edge, out.repeats = l.reader.Position(), l.reader.Edge(), l.reader.Repeating()
 	if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
 		out.release = l.releaseOf(e)
 	}

@@ -48,6 +48,9 @@ func acts(t *streamtest.Turn) {
 			t.Say(fmt.Sprint("allowed: ", answers[0].OK))
 		case "front", "ask front":
 			t.Say("got: " + t.Use(0, streamtest.Tool{Name: "locate", Input: `{"how":"gps"}`, Custom: true, Ask: step != "front"})[0].Text)
+		case "two fronts":
+			answers := t.Use(0, streamtest.Tool{Name: "locate", Custom: true}, streamtest.Tool{Name: "locate", Custom: true})
+			t.Say("got: " + answers[0].Text + answers[1].Text)
 		case "ask last":
 			t.Use(0, streamtest.Tool{Name: "deploy", Ask: true})
 		case "front last":

@@ -230,7 +230,7 @@ func (j *judge) taken() {
 			j.giveUp("it stayed idle")
 		}
 	case j.opts.Follow:
-	case j.reached-j.session.statusAt <= lateStamp: // it may be the prompt of the turn that ended
+	case j.reached-j.session.statusAt <= LateStamp: // it may be the prompt of the turn that ended
 		j.Over = j.idleFor(since, backfill.Lag+nextTurn)
 	default:
 		j.Over = j.idleFor(since, patience)

@@ -86,7 +86,7 @@ func (o *outline) justAfter(p prompt, t *span) bool {
 	}
 	// Any one of the turn's last events may be stamped early.
 	return slices.ContainsFunc(o.log[:t.idle+1], func(e backfill.Event) bool {
-		return !e.Kind.Input() && e.Stamp <= stamp && stamp-e.Stamp <= lateStamp
+		return !e.Kind.Input() && e.Stamp <= stamp && stamp-e.Stamp <= LateStamp
 	})
 }
 
@@ -162,7 +162,7 @@ func (o *outline) byStamp(p prompt, quiet bool) (backfill.Origin, bool) {
 	own := backfill.Origin{Key: e.Key, Stamp: e.Stamp}
 	// Inputs that were taken up together may be of one request.
 	for _, before := range slices.Backward(o.log[:p.stamped]) {
-		if !before.Kind.Input() || before.Via == backfill.Earlier || before.Stamp > own.Stamp || e.Stamp-before.Stamp > lateStamp {
+		if !before.Kind.Input() || before.Via == backfill.Earlier || before.Stamp > own.Stamp || e.Stamp-before.Stamp > LateStamp {
 			break
 		}
 		own = backfill.Origin{Key: before.Key, Stamp: before.Stamp}
@@ -210,7 +210,7 @@ func (o *outline) unworked(t *span, e *backfill.Event, at int) bool {
 	case e.Via == backfill.Carried && o.log[t.first].Via == backfill.Carried:
 		return t.first >= at
 	case t.claimed:
-		return since <= lateStamp || o.log[t.first].Stamp >= e.Stamp
+		return since <= LateStamp || o.log[t.first].Stamp >= e.Stamp
 	}
 	return since < backfill.MaxEarly
 }

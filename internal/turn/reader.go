@@ -208,6 +208,9 @@ func (r *Reader) Yielded(key backfill.Key) bool { return r.window.Has(key) }
 // Edge says, during a yield, whether the event starts or ends a turn.
 func (r *Reader) Edge() Edge { return r.edge }
 
+// Repeating says, during a yield, whether the event is of a cursor's window that could not be matched.
+func (r *Reader) Repeating() bool { return r.unmatched != nil && r.matcher == nil }
+
 // Ended reports whether r has yielded its last event.
 func (r *Reader) Ended() bool { return r.end != notEnded }
 

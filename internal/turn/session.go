@@ -69,8 +69,8 @@ func edgeOf(e *backfill.Event, before, after phase) Edge {
 	return 0
 }
 
-// lateStamp is how soon after a turn's idle, in microseconds, a server may stamp that turn's own prompt.
-const lateStamp = 100_000
+// LateStamp is how soon after a turn's idle, in microseconds, a server may stamp that turn's own prompt.
+const LateStamp = 100_000
 
 // A session works out the phase from the events of a log, in order.
 type session struct {
@@ -130,7 +130,7 @@ func (s *session) seeInput(e *backfill.Event) {
 	case e.Kind == backfill.Interrupt && !s.phase.resting():
 		s.work.interrupt(e)
 	case e.Kind != backfill.Prompt:
-	case s.phase.closed() && s.orphan && e.Stamp-s.statusAt <= lateStamp:
+	case s.phase.closed() && s.orphan && e.Stamp-s.statusAt <= LateStamp:
 		s.orphan = false
 	default:
 		if s.prompted = true; s.phase.resting() && s.phase != phaseBudget {

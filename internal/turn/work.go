@@ -58,7 +58,7 @@ func (w *work) see(e *backfill.Event) {
 		switch _, known := w.jobs[thread]; {
 		case e.Kind == backfill.ThreadStopped:
 			w.justStopped, w.justStoppedAt = thread, e.Stamp
-		case !known && e.Via == backfill.Listed && e.Stamp-w.ranAt <= lateStamp: // the work before it is stamped early
+		case !known && e.Via == backfill.Listed && e.Stamp-w.ranAt <= LateStamp: // the work before it is stamped early
 			w.notSubagent(thread)
 		case !known && !w.delegating, thread == w.justStopped:
 			w.notSubagent(thread)

@@ -48,7 +48,7 @@ func (d *dialect) writeRun(w *jx.Writer, typ string) {
 }
 
 // Cut is half a frame. HttpAgent takes any other end for success, and an error would keep TanStack AI from resuming.
-func (*dialect) Cut() string { return `data: {"type":"CUT` }
+func (*dialect) Cut() string { return "data: the run was cut before its end" }
 
 func (*dialect) Refusal(f relay.Failure) (string, []byte) {
 	var w jx.Writer

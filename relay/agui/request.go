@@ -9,7 +9,6 @@ import (
 
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/relay/internal/chat"
-	"github.com/agentstream/agentstream/stream"
 )
 
 const (
@@ -52,11 +51,13 @@ type message struct {
 
 // A thread is what matters of a client's messages, as far as they have been read.
 type thread struct {
-	prompt  *message       // a user's, with nothing of the agent's after it
-	open    []chat.Call    // with no result
-	settled []string       // the ids of the last calls that have one of ours
-	outputs []relay.Answer // of front-end tools, with nothing of the agent's after them
-	cursor  stream.Cursor
+	prompt  *message    // a user's, with nothing of the agent's after it
+	open    []chat.Call // with no result
+	settled []string    // the ids of the last calls that have one of ours
+	// The outputs of front-end tools in the last reply. Each follows its call, so any may be new.
+	outputs  []relay.Answer
+	fresh    bool   // one has nothing of the agent's after it
+	bookmark string // of the last thing of the agent's
 
 	// What the log does not have, and a snapshot would delete.
 	instructions [][]byte
@@ -72,7 +73,10 @@ func (t *thread) Message(text []byte) error {
 	switch m.Role {
 	case "user":
 		if t.prompt = &m; strings.HasPrefix(m.ID, loggedPrefix) {
-			t.prompt, t.outputs, t.cursor = nil, nil, ""
+			t.prompt, t.bookmark = nil, ""
+		}
+		if t.bookmark == "" { // the reply before it did not end at a call
+			t.open, t.outputs, t.fresh = nil, nil, false
 		}
 	case "assistant":
 		t.assistant(&m)
@@ -95,16 +99,13 @@ func (t *thread) assistant(m *message) {
 	if empty := len(m.Content) <= len(`""`) || m.Content.Kind() == 'n'; empty && len(m.ToolCalls) == 0 {
 		return // a client's placeholder for the answer to come
 	}
-	for _, output := range t.outputs {
-		t.close(output.CallID)
-	}
-	t.prompt, t.outputs, t.cursor = nil, nil, ""
+	t.prompt, t.fresh, t.bookmark = nil, false, ""
 	for _, c := range m.ToolCalls {
 		mark := cmp.Or(c.Metadata.Mark, m.Metadata.TanStack.Calls[c.ID].Mark)
 		call := chat.Call{ID: c.ID}
-		if t.cursor = mark.Cursor; mark.Approval {
+		if t.bookmark = mark.Bookmark; mark.Approval {
 			call.Waits = chat.Approval
-		} else if mark.Cursor != "" {
+		} else if mark.Bookmark != "" {
 			call.Waits = chat.Output
 		}
 		t.open = append(newest(t.open), call)
@@ -113,20 +114,16 @@ func (t *thread) assistant(m *message) {
 
 func newest[E any](s []E) []E { return s[max(len(s)-maxOpen+1, 0):] }
 
-func (t *thread) close(callID string) {
-	t.open = slices.DeleteFunc(t.open, func(c chat.Call) bool { return c.ID == callID })
-}
-
 func (t *thread) tool(m *message, text []byte) {
 	switch {
 	case strings.HasSuffix(m.ID, resultSuffix):
-		t.close(m.ToolCallID)
+		t.open = slices.DeleteFunc(t.open, func(c chat.Call) bool { return c.ID == m.ToolCallID })
 		t.settled = append(newest(t.settled), m.ToolCallID)
 	case slices.ContainsFunc(t.open, func(c chat.Call) bool { return c.ID == m.ToolCallID && c.Waits == chat.Approval }):
 		// This is TanStack AI's own note of an approval, which is also in "resume".
 	default:
 		output := relay.Answer{CallID: m.ToolCallID, Result: true, OK: m.Error == "", Text: cmp.Or(m.Error, chat.TextOf(m.Content))}
-		if t.outputs = append(newest(t.outputs), output); t.results == nil {
+		if t.outputs, t.fresh = append(newest(t.outputs), output), true; t.results == nil {
 			t.results = map[string][]byte{}
 		}
 		if t.fits(text) {
@@ -138,7 +135,7 @@ func (t *thread) tool(m *message, text []byte) {
 func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 	var in input
 	err = chat.Decode(text, &in, "the body")
-	req, d.runID = chat.Request{Chat: in.ThreadID, Open: d.open, Cursor: d.cursor}, in.RunID
+	req, d.runID = chat.Request{Chat: in.ThreadID, Open: d.open, Bookmark: d.bookmark}, in.RunID
 	if err != nil {
 		return req, err
 	}
@@ -158,6 +155,7 @@ func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 			req.Answers = append(req.Answers, relay.Answer{CallID: entry.InterruptID, OK: *payload.Approved, Text: payload.Reason})
 		}
 	}
+	req.Belated = len(req.Answers) == 0 && !d.fresh
 	if req.Answers = append(req.Answers, d.outputs...); d.prompt != nil {
 		req.Prompt, err = promptOf(d.prompt)
 	}

@@ -43,25 +43,30 @@ type approval struct {
 	Reason   string `json:"reason"`
 }
 
+var errRegenerate = relay.BadRequest("An answer cannot be regenerated, since a session cannot rewind. Send a new message.")
+
 // Message passes over the history, which the session has.
 func (*dialect) Message([]byte) error { return nil }
 
 func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 	var b body
 	err = chat.Decode(text, &b, "the body and its newest message")
+	again := strings.HasPrefix(b.Trigger, "regenerate")
 	switch req.Chat = b.ID; {
 	case err != nil:
 		return req, err
-	case strings.HasPrefix(b.Trigger, "regenerate"):
-		return req, relay.BadRequest("An answer cannot be regenerated, since a session cannot rewind. Send a new message.")
 	case len(b.Messages) == 0:
 		return req, relay.BadRequest(`The body has no "messages".`)
 	}
 	switch newest := &b.Messages[0]; {
+	case again && (b.MessageID != "" || newest.Role != "user" || newest.ID == ""):
+		err = errRegenerate
 	case newest.Role == "user" && b.MessageID != "" && b.MessageID == newest.ID:
 		err = relay.BadRequest("A message cannot be edited, since a session cannot rewind. Send a new message.")
 	case newest.Role == "user":
-		req.Prompt, err = promptOf(newest)
+		if req.Prompt, err = promptOf(newest); again && err == nil {
+			req.Prompt.IfSent = errRegenerate // it is also how a client retries a POST that failed
+		}
 	case newest.Role == "assistant":
 		err = readReply(&req, newest.Parts)
 	default:
@@ -97,7 +102,7 @@ func readReply(req *chat.Request, parts []part) error {
 	for i := range parts {
 		p := &parts[i]
 		if p.Type == "text" || p.ToolCallID != "" {
-			req.Cursor = p.Metadata.Mark.Cursor
+			req.Bookmark = p.Metadata.Mark.Bookmark
 		}
 		answered := strings.HasPrefix(p.State, "output-")
 		if p.ToolCallID == "" || answered && (p.ProviderExecuted || i < lastStep) {

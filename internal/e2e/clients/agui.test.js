@@ -58,6 +58,22 @@ describe("HttpAgent", { concurrency: true }, () => {
     });
   }
 
+  test("two front-end tools at once", async () => {
+    const agent = open();
+    await say(agent, "two fronts");
+    for (const { id } of agent.messages.flatMap((m) => m.toolCalls ?? [])) agent.addMessage({ id: `mine ${id}`, role: "tool", toolCallId: id, content: "Oslo" });
+    await agent.runAgent();
+    assert.equal(brief(agent).at(-1), "got: OsloOslo");
+  });
+
+  test("an answer and a message in one run", async () => {
+    const agent = open();
+    await say(agent, "ask");
+    agent.addMessage({ id: "next", role: "user", content: "and" });
+    await agent.runAgent(resume(agent, true));
+    assert.deepEqual(brief(agent).toSorted(), ["ask", "search", ok, "deploy", ok, "allowed: true", "and"].toSorted());
+  });
+
   test("a stop, a failed turn, and a segment's end", async () => {
     const [agent, ends] = [open(), []];
     agent.subscribe({ onEvent: ({ event }) => void (/FINISHED|ERROR/.test(event.type) && ends.push(event.outcome?.type ?? event.code)) });

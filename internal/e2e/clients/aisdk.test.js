@@ -157,6 +157,15 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
       assert.deepEqual(await inputs(chat.id), ["message"]);
     });
 
+    test("regenerate retries a message that was never sent", async () => {
+      let offline = true;
+      const chat = open({ fetch: (...request) => (offline ? Promise.reject(new TypeError("fetch failed")) : fetch(...request)) });
+      await chat.sendMessage({ text: "say" });
+      offline = false;
+      await chat.regenerate();
+      assert.deepEqual([reply(chat), await inputs(chat.id)], [[said], ["message"]]);
+    });
+
     test("a POST whose reply is lost is sent once", async () => {
       let lost = false;
       const lossy = async (...request) => {

@@ -3,7 +3,7 @@
 //
 // Its words:
 //
-//   - A reply is all that the agent says and does between one user's message and the next.
+//   - A reply is all that the agent says and does from a user's message or a turn's start until the next.
 //   - A run is what the client takes for one answer: it ends with the turn, or when a call waits for the client.
 //   - A beat is the smallest step of a run. A [Dialect] spells it as one frame, or as none.
 //   - A place is what the client has had of a run. It is each frame's id, so any replica can go on from it.
@@ -14,7 +14,6 @@ import (
 	"encoding/json"
 
 	"github.com/agentstream/agentstream/relay"
-	"github.com/agentstream/agentstream/stream"
 )
 
 // A Kind says what a [Beat] tells.
@@ -82,8 +81,8 @@ type Call struct {
 	Input            json.RawMessage // on one line, or nil if that is kept back
 	Waits            Wait            // in a Result, what it waited for
 	Outcome          Outcome
-	// Cursor is set if the call waits. It comes back with the answer, and the next run starts there.
-	Cursor stream.Cursor
+	// Bookmark is set if the call waits. It comes back with the answer, and the next run starts there.
+	Bookmark string
 }
 
 // Arguments returns the input, which is an empty object if it is kept back.
@@ -96,9 +95,9 @@ func (c *Call) Arguments() []byte {
 
 // A Mark is what a client keeps with a call, under the key "agentstream" of its metadata.
 type Mark struct {
-	Server   string        `json:"server"`
-	Cursor   stream.Cursor `json:"cursor"`
-	Approval bool          `json:"approval"`
+	Server   string `json:"server"`
+	Bookmark string `json:"bookmark"`
+	Approval bool   `json:"approval"`
 }
 
 // Metadata is that of a call in a request.

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/relay"
-	"github.com/agentstream/agentstream/stream"
 )
 
 // A client posts its whole history, which is read a message at a time and not kept.
@@ -25,8 +24,10 @@ type Request struct {
 	Answers []relay.Answer
 	// Open has the calls that the client holds with no result from us.
 	Open []Call
-	// Cursor is where the client's reply ends, if the last thing in it says.
-	Cursor stream.Cursor
+	// Bookmark is where the client's reply ends, if the last thing in it says.
+	Bookmark string
+	// Belated says that the agent has gone on since all of the Answers, so they have most likely been sent.
+	Belated bool
 }
 
 // A Prompt is a user's new message.
@@ -34,7 +35,11 @@ type Prompt struct {
 	ID          string
 	Texts       []string
 	Attachments []relay.Attachment
+	// IfSent, if set, refuses a message that the client asks for again, unless it has never reached the session.
+	IfSent error
 }
+
+func (p *Prompt) text() string { return strings.Join(p.Texts, "\n") }
 
 // AttachURL attaches a file that a client gives as a data URL. Any other would have the API fetch what the client chose.
 func (p *Prompt) AttachURL(name, mediaType, link string) error {

@@ -139,7 +139,7 @@ func (r *run) describe(c *call) {
 func (r *run) public(c *call) Call {
 	public := c.Call
 	if c.held() {
-		public.Cursor = r.cursor
+		public.Bookmark = r.bookmark()
 	} else {
 		public.Waits = Nothing
 	}

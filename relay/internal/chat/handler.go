@@ -137,7 +137,7 @@ func (out *response) readRequest() (req Request, message stream.Input, err error
 	if err != nil || req.Prompt == nil {
 		return req, message, err
 	}
-	text := strings.Join(req.Prompt.Texts, "\n")
+	text := req.Prompt.text()
 	if err := out.x.CheckSize(len(text)); err != nil {
 		return req, message, err
 	}

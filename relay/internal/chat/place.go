@@ -67,6 +67,23 @@ func (p *place) remember(key backfill.Key) {
 	p.recent = p.recent[:len(p.recent)-8+recentSize]
 }
 
+// bookmark returns the part of p that the client's next run needs, and cannot tell from the client's messages.
+func (p *place) bookmark() string {
+	return string(p.cursor) + "." + base64.RawURLEncoding.EncodeToString(p.recent)
+}
+
+// openAt takes up a bookmark. A damaged one is a cursor that the session refuses, or only repeats more.
+func (p *place) openAt(bookmark string) {
+	_, recent, _ := strings.Cut(bookmark, ".")
+	p.cursor = cursorOf(bookmark)
+	p.recent, _ = base64.RawURLEncoding.DecodeString(recent[:min(len(recent), base64.RawURLEncoding.EncodedLen(maxRecent*recentSize))])
+}
+
+func cursorOf(bookmark string) stream.Cursor {
+	cursor, _, _ := strings.Cut(bookmark, ".")
+	return stream.Cursor(cursor)
+}
+
 // An id is its version, the cursor and the rest in base64, with dots between them. The
 // version begins with "e" in the last frame of a run, which is all that a browser reads of it.
 const goingOn, ended = "r1.", "e1."

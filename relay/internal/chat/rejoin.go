@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -17,54 +19,60 @@ import (
 // promptWait is how long a history waits for the message of a turn that has begun, which comes just after its start.
 const promptWait = time.Second
 
-// startOf returns the place so many turns back, or the session's start.
-func (out *response) startOf(ctx context.Context, turns int) (stream.Cursor, error) {
-	if out.session == nil || turns < 0 {
-		return "", nil
+// replayFrom returns the place so many turns back, or the session's start, and a replay for the log from there.
+func (out *response) replayFrom(ctx context.Context, turns int) (start stream.Cursor, _ *replay, err error) {
+	var idle time.Time
+	if out.session != nil && turns >= 0 {
+		start, err = out.session.TurnsBefore(ctx, "", turns)
 	}
-	return out.session.TurnsBefore(ctx, "", turns)
+	if start != "" {
+		position, _ := turn.Open(string(start), out.session.ID()) // the session has just made it
+		idle = time.UnixMicro(position.Newest())
+	}
+	return start, newReplay(out.narrator, idle), err
 }
 
-// history answers with the rounds so far. A reply that is under way is left for the client's resume to tell.
-func (out *response) history(w http.ResponseWriter) error {
-	ctx, enough := context.WithCancel(out.x.Request().Context())
+// roundsSoFar leaves out a reply that is under way.
+func (out *response) roundsSoFar(request context.Context, turns int) ([]Round, error) {
+	ctx, enough := context.WithCancel(request)
 	defer enough()
-	start, err := out.startOf(ctx, out.turns)
+	start, p, err := out.replayFrom(ctx, turns)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	p, caughtUp, working := newReplay(out.narrator, false), false, false
-	patience := time.AfterFunc(promptWait, enough)
-	patience.Stop()
-	defer patience.Stop()
+	caughtUp, soon := false, sync.OnceFunc(func() { time.AfterFunc(promptWait, enough) })
 	// At rest the loop ends by itself, and knows better whether the list lags.
 	check := func() {
 		switch {
-		case caughtUp && p.running:
+		case caughtUp && p.replying():
 			enough()
-		case caughtUp && working:
-			patience.Reset(promptWait)
-			working = false
+		case caughtUp && p.running:
+			soon()
 		}
 	}
 	for event, err := range out.x.Events(ctx, start, stream.OnCaughtUp(func() { caughtUp = true; check() })) {
 		if ctx.Err() != nil {
 			break
 		} else if err != nil {
-			return err
+			return nil, err
 		}
 		p.see(&event)
-		working = event.StartsTurn() || working && !event.EndsTurn()
 		check()
 	}
-	if err := out.x.Request().Context().Err(); err != nil {
+	if p.replying() && ctx.Err() != nil {
+		p.last().Parts = nil
+	}
+	return p.rounds, request.Err()
+}
+
+// history leaves a reply that is under way for the client's resume to tell.
+func (out *response) history(w http.ResponseWriter) error {
+	rounds, err := out.roundsSoFar(out.x.Request().Context(), out.turns)
+	if err != nil {
 		return err
 	}
-	if p.replying() && ctx.Err() != nil {
-		p.rounds[len(p.rounds)-1].Parts = nil
-	}
 	var body jx.Writer
-	out.historian.History(&body, p.rounds)
+	out.historian.History(&body, rounds)
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -87,13 +95,14 @@ func (out *response) rejoin(ctx context.Context) error {
 }
 
 func (out *response) rejoinFrom(ctx context.Context, turns int) error {
-	start, err := out.startOf(ctx, turns)
+	start, p, err := out.replayFrom(ctx, turns)
 	if err != nil {
 		return err
 	}
 	loop, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	p, caughtUp := newReplay(out.narrator, out.historian != nil), false
+	p.lastOnly = out.historian != nil
+	caughtUp := false
 	// goLive ends the replay. It is called from within the loop, which it fails if it cannot.
 	goLive := func() bool {
 		if p != nil {
@@ -147,13 +156,13 @@ func (out *response) adopt(p *replay, whole bool) error {
 			at.frames = out.frames
 			out.place = at
 		})
-	case !whole && (len(p.rounds) == 0 || !p.rounds[0].Prompted):
+	case !whole && (len(p.rounds) == 0 || len(p.rounds) == 1 && !p.last().Prompted):
 		return errFurtherBack
 	case len(p.rounds) == 0:
 		return nothing
 	default:
 		out.place, out.unnamed = at, true
-		out.retell(&p.rounds[0])
+		out.retell(p.last())
 		out.unnamed = false
 		out.put(nil)
 	}
@@ -180,11 +189,10 @@ func (out *response) correct(ctx context.Context) error {
 	if err := out.flush(); err != nil {
 		return err
 	}
-	start, err := out.startOf(ctx, atLeastOne(out.turns))
+	start, p, err := out.replayFrom(ctx, atLeastOne(out.turns))
 	if err != nil {
 		return err
 	}
-	p := newReplay(out.narrator, false)
 	for event, err := range out.x.Events(ctx, start, stream.Follow()) {
 		if err != nil {
 			return err

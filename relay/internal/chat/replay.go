@@ -3,14 +3,16 @@ package chat
 import (
 	"bytes"
 	"slices"
+	"time"
 
+	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
 // A Round is a user's message and its reply.
 type Round struct {
-	// ID is the message's. If the reply has none before it, Prompted is not set, and ID is that of its first part.
+	// ID is the message's. If the turn has none, Prompted is not set, and ID is that of the turn's first event.
 	ID          string
 	Prompted    bool
 	Text        relay.Text
@@ -27,24 +29,34 @@ type Part struct {
 	Text relay.Text
 }
 
+// lateStamp is how soon after a turn's idle some servers stamp the message that began it.
+const lateStamp = time.Duration(turn.LateStamp) * time.Microsecond
+
 // A replay reads the log into rounds. Its run is then at the place of a client that has those. It does no I/O.
+//
+// A message can come before its turn's start, during the turn, or just after its end. So each turn
+// with no message before it begins a round, which takes the first message that comes by then.
 type replay struct {
 	run
 	rounds   []Round
-	lastOnly bool             // earlier rounds are not kept
+	lastOnly bool             // only the last two rounds are kept
 	open     map[string]*Part // the calls with no outcome
 	previews []relay.Update   // of messages that have yet to come
-	running  bool             // a turn has begun, and has not ended
+	running  bool             // the last round's turn has not ended
+	ended    time.Time        // when the last turn did, until the next begins
 }
 
-func newReplay(narrator relay.Narrator, lastOnly bool) *replay {
-	p := &replay{narrator: narrator, lastOnly: lastOnly, open: map[string]*Part{}}
+// newReplay returns one for a log that begins after an idle with this stamp, or the zero time.
+func newReplay(narrator relay.Narrator, after time.Time) *replay {
+	p := &replay{narrator: narrator, open: map[string]*Part{}, ended: after}
 	p.sink = p.record
 	return p
 }
 
-// replying reports whether the last round is under way.
-func (p *replay) replying() bool { return len(p.rounds) > 0 && p.running }
+func (p *replay) last() *Round { return &p.rounds[len(p.rounds)-1] }
+
+// replying reports whether the last round is under way, and has more than its turn's start.
+func (p *replay) replying() bool { return p.running && (p.last().Prompted || len(p.last().Parts) > 0) }
 
 func (p *replay) see(event *stream.Event) {
 	updates := p.narrate(event)
@@ -55,32 +67,46 @@ func (p *replay) see(event *stream.Event) {
 			return
 		case relay.Message, relay.Discard:
 			p.previews = slices.DeleteFunc(p.previews, func(old relay.Update) bool { return old.ID == u.ID })
+		case relay.TurnStart:
+			if p.ended = (time.Time{}); !p.running {
+				p.addRound(u.ID)
+			}
 		case relay.User:
-			p.goOn()
-			p.addRound(Round{ID: u.ID, Prompted: true, Text: bytes.Clone(u.Text), Attachments: u.Attachments})
-			p.flags &^= spoke
+			p.prompt(&u, event.ProcessedAt)
 		}
 	}
 	p.take(event, updates)
 	if event.EndsTurn() {
-		p.running, p.previews = false, nil
+		p.running, p.previews, p.ended = false, nil, event.ProcessedAt
 	}
 }
 
-func (p *replay) addRound(round Round) {
-	if p.lastOnly {
-		p.rounds = p.rounds[:0]
+func (p *replay) prompt(u *relay.Update, stamp time.Time) {
+	late := !p.ended.IsZero() && !stamp.IsZero() && stamp.Sub(p.ended) <= lateStamp
+	switch {
+	case late && len(p.rounds) == 0: // its turn is before the log
+		return
+	case len(p.rounds) == 0, p.last().Prompted, !p.running && !late:
+		p.addRound(u.ID)
 	}
-	p.rounds, p.running = append(p.rounds, round), true
+	round := p.last()
+	round.ID, round.Prompted, round.Text, round.Attachments = u.ID, true, bytes.Clone(u.Text), u.Attachments
+}
+
+func (p *replay) addRound(id string) {
+	if p.lastOnly && len(p.rounds) > 1 {
+		p.rounds = slices.Delete(p.rounds, 0, 1)
+	}
+	p.goOn()
+	p.rounds, p.running, p.flags = append(p.rounds, Round{ID: id}), true, p.flags&^spoke
 }
 
 // addPart keeps none of an event, which can share its memory with a page of tool results.
 func (p *replay) addPart(part *Part) {
 	if len(p.rounds) == 0 {
-		p.addRound(Round{ID: part.ID})
+		p.addRound(part.ID)
 	}
-	last := &p.rounds[len(p.rounds)-1]
-	last.Parts, p.running = append(last.Parts, part), true
+	p.last().Parts, p.running = append(p.last().Parts, part), p.running || p.ending == ""
 }
 
 func (p *replay) record(b *Beat) {
@@ -88,7 +114,7 @@ func (p *replay) record(b *Beat) {
 	case TextStart:
 		p.addPart(&Part{ID: b.ID, Text: relay.Text(`""`)})
 	case TextDelta:
-		parts := p.rounds[len(p.rounds)-1].Parts
+		parts := p.last().Parts
 		text := &parts[len(parts)-1].Text
 		*text = append((*text)[:len(*text)-1], b.Text[1:]...)
 	case CallInput:

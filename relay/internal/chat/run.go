@@ -19,6 +19,8 @@ type run struct {
 	sink     func(*Beat)
 	acting   bool // it is to end, because calls wait for the client
 
+	amongRecent bool // repeated events have come as far as those that the place knows
+
 	updates []relay.Update
 	beat    Beat
 }
@@ -51,18 +53,32 @@ func (r *run) take(event *stream.Event, updates []relay.Update) {
 		r.preview(&updates[0])
 		return
 	}
-	if event.ID != "" {
+	cursor := r.cursor // a later one would not say that what follows it is a repeat
+	if event.MayRepeat() {
+		if updates = r.withoutRepeats(updates); len(updates) == 0 {
+			return
+		}
+	} else if cursor = event.Cursor(); event.ID != "" {
 		r.upTo = backfill.KeyOf(event.ID)
 	}
 	if u := &updates[0]; u.Kind == relay.Message {
-		r.complete(u, event.Cursor()) // the place cannot hold a text, so its cursor waits until that is told
+		r.complete(u, cursor) // the place cannot hold a text, so its cursor waits until that is told
 	} else {
-		r.cursor = event.Cursor()
+		r.cursor = cursor
 		for i := range updates {
 			r.absorb(&updates[i])
 		}
 	}
 	r.settle()
+}
+
+// withoutRepeats is for the events of a cursor that could not be matched. The place knows the last few things that
+// were told, and whatever comes before those is taken to have been. An edge of a turn is that of an earlier one.
+func (r *run) withoutRepeats(updates []relay.Update) []relay.Update {
+	return slices.DeleteFunc(updates, func(u relay.Update) bool {
+		r.amongRecent = r.amongRecent || !r.isNew(keyOf(&u)) || len(r.recent) < maxRecent*recentSize
+		return !r.amongRecent || u.Kind == relay.TurnStart || u.Kind == relay.TurnEnd || u.Kind == relay.Interrupted
+	})
 }
 
 func (r *run) absorb(u *relay.Update) {

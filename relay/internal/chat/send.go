@@ -7,6 +7,7 @@ import (
 	"iter"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/agentstream/agentstream/relay"
@@ -31,17 +32,42 @@ func (out *response) stream(play play) error {
 // prompt sends a message, after any answers that came with it.
 func (out *response) prompt(req Request, message stream.Input) play {
 	return func(ctx context.Context) error {
+		if err := out.checkUnsent(ctx, req.Prompt); err != nil {
+			return err
+		}
 		if len(req.Answers) > 0 {
-			due, err := out.seed(req, false)
+			due, err := out.x.Due(req.Answers, cursorOf(req.Bookmark), false)
 			if err == nil {
 				_, err = out.send(due)
 			}
 			if err != nil {
 				return err
 			}
+			if len(due) > 0 || req.Bookmark != "" {
+				out.flags |= stale // the message's turn leaves out what the answers led to
+			}
 		}
 		return out.follow(ctx, out.x.Turn(message, req.Prompt.ID, stream.OnAction(out.act), stream.OnHealth(out.health))(ctx))
 	}
+}
+
+// checkUnsent looks at the session's last message. One that the list has yet to show is known by its id.
+func (out *response) checkUnsent(ctx context.Context, prompt *Prompt) error {
+	if prompt.IfSent == nil {
+		return nil
+	}
+	const turns = 4 // not each has a message
+	rounds, err := out.roundsSoFar(ctx, turns)
+	for _, round := range slices.Backward(rounds) {
+		if !round.Prompted {
+			continue
+		}
+		if strings.TrimSpace(round.Text.String()) == strings.TrimSpace(prompt.text()) {
+			return prompt.IfSent
+		}
+		break
+	}
+	return err
 }
 
 var errAnswered = relay.Failure{Status: http.StatusConflict, Code: "rejected", Message: "The call no longer waits for an answer. Reload the conversation."}
@@ -49,8 +75,9 @@ var errAnswered = relay.Failure{Status: http.StatusConflict, Code: "rejected", M
 // answer sends those of a request's answers that are due, and goes on with the client's reply.
 func (out *response) answer(req Request) play {
 	return func(ctx context.Context) error {
-		due, err := out.seed(req, true)
-		if out.cursor = req.Cursor; err == nil && out.cursor == "" {
+		out.seed(req)
+		due, err := out.x.Due(req.Answers, out.cursor, !req.Belated)
+		if err == nil && out.cursor == "" {
 			out.cursor, err = out.send(due)
 			due = nil
 		}
@@ -97,9 +124,9 @@ func (out *response) answer(req Request) play {
 	}
 }
 
-// seed gives the run the calls that the client holds, and returns the answers that are due.
-func (out *response) seed(req Request, patient bool) ([]relay.Answer, error) {
-	due, err := out.x.Due(req.Answers, req.Cursor, patient)
+// seed puts the run at the place of a client that has made a request.
+func (out *response) seed(req Request) {
+	out.openAt(req.Bookmark)
 	for _, open := range req.Open {
 		c := call{Call: open, stage: told}
 		if open.Waits == Approval {
@@ -107,20 +134,16 @@ func (out *response) seed(req Request, patient bool) ([]relay.Answer, error) {
 		}
 		out.addCall(c)
 	}
+	// One that is not due has been answered before, which another replica's list may not show yet.
 	for _, a := range req.Answers {
-		c := out.findCall(a.CallID)
-		switch isDue := slices.Contains(due, a); {
+		switch c := out.findCall(a.CallID); {
 		case c == nil:
-		case a.Result && isDue:
+		case a.Result:
 			c.Waits, c.answer = Output, answeredHere
-		case a.Result: // the client has an output, and nothing more will come of it
-			id := c.ID
-			out.calls = slices.DeleteFunc(out.calls, func(c call) bool { return c.ID == id })
-		case isDue:
+		case c.Waits != Output:
 			c.Waits, c.stage, c.answer = Approval, asked, answeredHere
 		}
 	}
-	return due, err
 }
 
 // send returns the cursor of the first answer that no other request has sent.

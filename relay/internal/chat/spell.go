@@ -20,16 +20,16 @@ func Separate(w *jx.Writer) {
 
 // WriteMark writes a member of an object, with the call's [Metadata], unless that would be empty.
 func (c *Call) WriteMark(w *jx.Writer, name string) {
-	if c.Server == "" && c.Cursor == "" {
+	if c.Server == "" && c.Bookmark == "" {
 		return
 	}
 	w.RawStr(`,"`)
 	w.RawStr(name)
 	w.RawStr(`":{"agentstream":{"server":`)
 	w.Str(c.Server)
-	if c.Cursor != "" {
-		w.RawStr(`,"cursor":`)
-		w.Str(string(c.Cursor))
+	if c.Bookmark != "" {
+		w.RawStr(`,"bookmark":`)
+		w.Str(c.Bookmark)
 		w.RawStr(`,"approval":`)
 		w.Bool(c.Waits == Approval)
 	}
