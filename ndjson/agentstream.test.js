@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { read, send } from "./agentstream.js";
+import { read, resumingFetch, send } from "./agentstream.js";
 
 /** @typedef {(signal: AbortSignal) => Response | Promise<Response>} Reply */
 
@@ -234,4 +234,54 @@ test("a call that was confirmed is then run, once", async (t) => {
   const allowed = [{ type: "status", kind: "answered", id: "yes" }, { type: "action", kind: "custom_tool", id: "call", cursor: "c2" }];
   const got = await run(t, [reply([confirm], "break"), reply(allowed, "break"), reply([...allowed, done])]);
   assert.deepEqual(got.lines, ["action call", "status yes", "action call", "done"]);
+});
+
+/** @type {(text: string, then?: "end" | "break" | "hang") => Reply} */
+const events = (text, then) => async (signal) => new Response((await reply([text], then)(signal)).body, { headers: { "Content-Type": "text/event-stream" } });
+
+/** @type {(status: number, retryable: boolean) => Reply} */
+const verdict = (status, retryable) => () => new Response("why", { status, headers: { "Agentstream-Retryable": String(retryable) } });
+
+/**
+ * POSTs through a resuming fetch. Its one line is the response's status and text.
+ * @param {import("node:test").TestContext} t
+ * @param {Reply[]} replies
+ * @param {object} [body]
+ */
+async function resume(t, replies, body = { id: "c", messages: [{ role: "system" }, { role: "user" }] }) {
+  /** @type {string[]} */
+  const sent = [];
+  const got = await run(t, replies, {}, async function* (url, options) {
+    /** @type {typeof globalThis.fetch} */
+    const fetch = (to, init) => (sent.push(`${new Headers(init?.headers).get("Last-Event-ID")} ${init?.body}`), options?.fetch?.(to, init) ?? Promise.reject());
+    const res = await resumingFetch({ fetch })(url, { method: "POST", body: JSON.stringify(body) });
+    yield { type: String(res.status), text: await res.text() };
+  });
+  return { ...got, sent };
+}
+
+const first = "id: r1\ndata: naïve\n\n", last = "id: e1\ndata: 😀\n\n";
+
+test("a resuming fetch passes on only whole frames that have an id, each once", async (t) => {
+  const ends = [events(`:\n\n${first}data: held\n\nid: r2\nda`), events(first, "break"), events(first, "hang"), events(`${first}event: cut\ndata: error\n\n`, "hang")];
+  for (const cut of ends) {
+    const got = await resume(t, [cut, offline, refusal(404), verdict(503, true), events(last, "hang")]);
+    assert.deepEqual([got.lines, got.sent[1]], [[`200 ${first}${last}`.trim()], 'r1 {"id":"c","messages":[{"role":"system"}]}']);
+  }
+});
+
+test("a resuming fetch repeats only a POST of messages, and passes a refusal on", async (t) => {
+  const repeated = await resume(t, [offline, refusal(502), events(":\n\n"), events(last)]);
+  assert.deepEqual([repeated.lines.length, new Set(repeated.sent).size, repeated.requests.length], [1, 1, 4]);
+  assert.match(repeated.requests[3], /^POST/);
+  assert.deepEqual((await resume(t, [verdict(503, true)])).lines, ["503 why"]);
+  assert.deepEqual((await resume(t, [noContent])).lines, ["204"]);
+  const other = await resume(t, [offline], {});
+  assert.deepEqual([other.error.code, other.sent.length], ["send_unknown", 1]);
+});
+
+test("a resuming fetch fails, rather than end, when it cannot go on", async (t) => {
+  assert.equal((await resume(t, [events(first), verdict(401, false)])).error.message, "why");
+  const got = await resume(t, [events(first), offline]);
+  assert.deepEqual([got.error.name, Math.round(got.took / 60_000)], ["TypeError", 5]);
 });

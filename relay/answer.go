@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -36,11 +37,14 @@ var notYours = BadRequest("This call is not the client's to answer.").With(http.
 // Due returns those of some answers that the session waits for. It refuses a result for a call of
 // [Options.Tools], and any without [Options.ToolResults].
 //
-// Only the list can say, and it may lag. seen is a cursor from after the calls. Without one, an
+// Only the list can say, and it may lag. seen is a cursor from after the calls, if any. Without one, an
 // answer is taken not to be due at once, or if patient is set, once the list has had its time.
 func (x *Exchange) Due(answers []Answer, seen stream.Cursor, patient bool) ([]Answer, error) {
 	if x.session == nil {
 		return nil, stream.ErrDeleted
+	}
+	if at, _ := turn.Open(string(seen), x.session.ID()); at.Newest() != 0 { // Pending refuses a bad one
+		patient = false
 	}
 	ctx, schedule := x.r.Context(), backfill.Schedule{Since: time.Now(), Cover: time.Now()}
 	for {
@@ -59,7 +63,7 @@ func (x *Exchange) Due(answers []Answer, seen stream.Cursor, patient bool) ([]An
 				due = append(due, a)
 			}
 		}
-		if len(due) == len(answers) || seen != "" || !patient || began.Sub(schedule.Cover) >= backfill.Lag {
+		if len(due) == len(answers) || !patient || began.Sub(schedule.Cover) >= backfill.Lag {
 			x.due = due
 			return due, nil
 		}

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/ndjson"
+	"github.com/agentstream/agentstream/relay/agui"
+	"github.com/agentstream/agentstream/relay/aisdk"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -148,4 +150,43 @@ func relay(url string) {
 		t := race(contenders...)
 		row(w.name, per(t[0], n), per(t[1], n), ratio(t[1], t[0]), per(t[2], n), per(t[3], n), ratio(t[3], t[2]))
 	}
+}
+
+// formats compares the handlers for stock front ends with ndjson's. Each request is a new message with no id.
+func formats(url string) {
+	header("Formats, time an event", "NDJSON", "AI SDK", "AG-UI", "AI SDK ÷ NDJSON", "AG-UI ÷ NDJSON")
+	const body = `{"message":"hi","messages":[{"role":"user","content":"hi","parts":[{"type":"text","text":"hi"}]}]}`
+	client := newClient(url, false)
+	for _, w := range selected() {
+		session, n := client.Session("turn."+w.id), w.length()*w.sessions
+		resolve := func(*http.Request) (*stream.Session, error) { return session, nil }
+		var contenders []func()
+		for _, format := range []struct {
+			handler http.Handler
+			last    string
+		}{{ownRelay(session, false), `"done"`}, {aisdk.NewHandler(resolve, nil), `"finish"`}, {agui.NewHandler(resolve, nil), `"RUN_FINISHED"`}} {
+			server := httptest.NewServer(format.handler)
+			defer server.Close()
+			contenders = append(contenders, repeated(w, func() int {
+				resp := must(http.Post(server.URL, "application/json", strings.NewReader(body)))
+				defer resp.Body.Close()
+				var end tail
+				if size := must(io.Copy(&end, resp.Body)); int(size) < 50*w.events || !bytes.Contains(end, []byte(format.last)) {
+					return 0
+				}
+				return w.length()
+			}))
+		}
+		t := race(contenders...)
+		row(w.name, per(t[0], n), per(t[1], n), per(t[2], n), closeRatio(t[1], t[0]), closeRatio(t[2], t[0]))
+	}
+}
+
+// A tail keeps the last bytes written to it.
+type tail []byte
+
+func (t *tail) Write(p []byte) (int, error) {
+	const kept = 256
+	*t = append((*t)[max(len(*t)-kept, 0):], p[max(len(p)-kept, 0):]...)
+	return len(p), nil
 }

@@ -50,7 +50,7 @@ func selected() []workload {
 // length counts a turn's events, with those around its work.
 func (w workload) length() int {
 	if w.size == nil {
-		return w.events + 4
+		return w.events + 5
 	}
 	return w.events + 3
 }
@@ -82,26 +82,39 @@ func (w workload) log() [][]byte {
 	if w.size == nil {
 		log = append(log, must(json.Marshal(object{"type": "event_start", "event": object{"type": "agent.message", "id": eventID(-1)}})))
 	}
+	var calls []string // with no result
+	var text strings.Builder
 	for i := range w.events {
 		if w.size == nil {
-			delta := object{"type": "content_delta", "index": 0, "content": blocks(prose(r, 6))[0]}
+			piece := prose(r, 6)
+			text.WriteString(piece)
+			delta := object{"type": "content_delta", "index": 0, "content": blocks(piece)[0]}
 			log = append(log, must(json.Marshal(object{"type": "event_delta", "event_id": eventID(-1), "delta": delta})))
 		} else {
-			log = append(log, stored(i+2, spacing, workEvent(r, w.size(r))))
+			log = append(log, stored(i+2, spacing, workEvent(r, w.size(r), eventID(i+2), &calls)))
 		}
+	}
+	if w.size == nil {
+		log = append(log, stored(-1, 0, object{"type": "agent.message", "content": blocks(text.String())}))
 	}
 	return append(log, idleEvent(len(log), spacing))
 }
 
 // workEvent returns the fields of an event that takes about size bytes once it has an id and a stamp.
-func workEvent(r *rand.Rand, size int) object {
+// A result is that of the oldest call that lacks one, if any does.
+func workEvent(r *rand.Rand, size int, id string, calls *[]string) object {
 	switch choice := r.IntN(3); {
 	case size < 170:
 		return object{"type": "agent.thinking"}
 	case size > 240 && size < 400 && choice == 0:
+		*calls = append(*calls, id)
 		return object{"type": "agent.mcp_tool_use", "name": "search", "mcp_server_name": "web", "evaluated_permission": "allow", "input": object{"query": prose(r, size-200)}}
 	case size > 240 && choice == 1:
-		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": eventID(1), "is_error": false, "content": blocks(prose(r, size-225))}
+		call := eventID(1)
+		if len(*calls) > 0 {
+			call, *calls = (*calls)[0], (*calls)[1:]
+		}
+		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": call, "is_error": false, "content": blocks(prose(r, size-225))}
 	}
 	return object{"type": "agent.message", "content": blocks(prose(r, size-150))}
 }

@@ -50,6 +50,9 @@ const (
 
 func (c call) held() bool { return c.Waits != Nothing && c.answer == unanswered && c.Outcome == 0 }
 
+// isClients reports whether the client has given c its output.
+func (c call) isClients() bool { return c.Waits == Output && c.answer == answeredHere }
+
 // findCall takes the log's id. After an approval, it finds the call that waits for the output.
 func (r *run) findCall(id string) *call {
 	for i := len(r.calls) - 1; i >= 0; i-- {
@@ -113,7 +116,8 @@ func (r *run) resulted(id string, ok bool) {
 	if c == nil && r.is(crowded) {
 		c = r.addCall(call{ID: id, stage: told})
 	}
-	if c != nil && c.Outcome == 0 {
+	// The client's own stays until the run's end, so that a repeat of the call is known for one.
+	if c != nil && c.Outcome == 0 && !c.isClients() {
 		if c.Outcome = Failed; ok {
 			c.Outcome = Succeeded
 		}
@@ -149,7 +153,7 @@ func (r *run) public(c *call) Call {
 // close tells a call's outcome, unless the client has its own output.
 func (r *run) close(i int) {
 	c := r.calls[i]
-	if r.calls = slices.Delete(r.calls, i, i+1); c.Waits != Output || c.answer != answeredHere {
+	if r.calls = slices.Delete(r.calls, i, i+1); !c.isClients() {
 		r.tell(Beat{Kind: Result, Call: c.Call})
 	}
 }
@@ -158,7 +162,11 @@ func (r *run) close(i int) {
 // if all are for someone else, or have an answer that the log has yet to show.
 func (r *run) act(waiting []stream.ToolCall) bool {
 	for _, w := range waiting {
-		if u := r.narrator.Call(w); r.waitOf(&u) != Nothing {
+		u := r.narrator.Call(w)
+		if r.waitOf(&u) == Nothing {
+			continue
+		}
+		if closed := !r.isFirst(&u) && r.findCall(u.ID) == nil && !r.is(crowded); !closed {
 			c := r.expect(&u)
 			c.due = c.held()
 			r.acting = r.acting || c.due

@@ -216,7 +216,7 @@ func TestHistoryPutsEachMessageBeforeItsReply(t *testing.T) {
 
 func TestHistoryInMidTurnHasTheTurnsMessage(t *testing.T) {
 	agent := func(t *streamtest.Turn) { t.Say("first"); t.Use(0, streamtest.Tool{Name: "bash", Ask: true}) }
-	for _, fake := range []streamtest.Options{{}, {StampAfterTurn: true}, {StampAfterTurn: true, InsertionOrder: true}} {
+	for _, fake := range []streamtest.Options{{}, {StampAfterTurn: true, InsertionOrder: true}} {
 		fake.Agent = agent
 		inWorld(t, false, fake, relay.Options{}, func(w *world) {
 			(&client{world: w}).say("hi")

@@ -218,7 +218,7 @@ func (c *client) run(method, path string, body object) {
 	for last, attempts := "", 0; !strings.HasPrefix(last, "e"); attempts++ {
 		text, _ := json.Marshal(body)
 		resp := c.do(method, path, strings.NewReader(string(text)), last)
-		if resp.StatusCode != http.StatusOK || attempts > 1000 {
+		if resp.StatusCode != http.StatusOK || attempts > 300 {
 			text, _ := io.ReadAll(io.LimitReader(resp.Body, 200))
 			c.failure = fmt.Sprintf("%d %.200s", resp.StatusCode, text)
 			return
