@@ -91,30 +91,32 @@ func (w workload) log() [][]byte {
 			delta := object{"type": "content_delta", "index": 0, "content": blocks(piece)[0]}
 			log = append(log, must(json.Marshal(object{"type": "event_delta", "event_id": eventID(-1), "delta": delta})))
 		} else {
-			log = append(log, stored(i+2, spacing, workEvent(r, w.size(r), eventID(i+2), &calls)))
+			fields := workEvent(r, w.size(r))
+			if fields["type"] == "agent.mcp_tool_use" {
+				calls = append(calls, eventID(i+2))
+			} else if fields["type"] == "agent.mcp_tool_result" && len(calls) > 0 {
+				fields["mcp_tool_use_id"], calls = calls[0], calls[1:]
+			}
+			log = append(log, stored(i+2, spacing, fields))
 		}
 	}
 	if w.size == nil {
-		log = append(log, stored(-1, 0, object{"type": "agent.message", "content": blocks(text.String())}))
+		log = append(log, must(json.Marshal(object{
+			"type": "agent.message", "id": eventID(-1), "processed_at": epoch.Add(2 * spacing), "content": blocks(text.String()),
+		})))
 	}
 	return append(log, idleEvent(len(log), spacing))
 }
 
 // workEvent returns the fields of an event that takes about size bytes once it has an id and a stamp.
-// A result is that of the oldest call that lacks one, if any does.
-func workEvent(r *rand.Rand, size int, id string, calls *[]string) object {
+func workEvent(r *rand.Rand, size int) object {
 	switch choice := r.IntN(3); {
 	case size < 170:
 		return object{"type": "agent.thinking"}
 	case size > 240 && size < 400 && choice == 0:
-		*calls = append(*calls, id)
 		return object{"type": "agent.mcp_tool_use", "name": "search", "mcp_server_name": "web", "evaluated_permission": "allow", "input": object{"query": prose(r, size-200)}}
 	case size > 240 && choice == 1:
-		call := eventID(1)
-		if len(*calls) > 0 {
-			call, *calls = (*calls)[0], (*calls)[1:]
-		}
-		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": call, "is_error": false, "content": blocks(prose(r, size-225))}
+		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": eventID(1), "is_error": false, "content": blocks(prose(r, size-225))}
 	}
 	return object{"type": "agent.message", "content": blocks(prose(r, size-150))}
 }

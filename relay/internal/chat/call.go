@@ -166,11 +166,14 @@ func (r *run) act(waiting []stream.ToolCall) bool {
 		if r.waitOf(&u) == Nothing {
 			continue
 		}
-		if closed := !r.isFirst(&u) && r.findCall(u.ID) == nil && !r.is(crowded); !closed {
-			c := r.expect(&u)
-			c.due = c.held()
-			r.acting = r.acting || c.due
+		switch {
+		case r.findCall(u.ID) != nil, r.is(crowded):
+		case !r.remember(keyOf(&u)): // it has had its result, and this loop's log is behind
+			continue
 		}
+		c := r.expect(&u)
+		c.due = c.held()
+		r.acting = r.acting || c.due
 	}
 	return r.acting
 }

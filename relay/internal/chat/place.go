@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/base64"
 	"encoding/binary"
+	"slices"
 	"strings"
 
 	"github.com/agentstream/agentstream/backfill"
@@ -47,24 +48,30 @@ const (
 
 func (p *place) is(f flag) bool { return p.flags&f != 0 }
 
-// isNew reports whether something has not been told lately.
-func (p *place) isNew(key backfill.Key) bool {
+// find returns where a key is in recent, or -1.
+func (p *place) find(key backfill.Key) int {
 	var hash [8]byte
 	binary.LittleEndian.PutUint64(hash[:], uint64(key))
-	for known := p.recent; len(known) >= recentSize; known = known[recentSize:] {
-		if [recentSize]byte(known) == [recentSize]byte(hash[:]) {
-			return false
+	for at := 0; at+recentSize <= len(p.recent); at += recentSize {
+		if [recentSize]byte(p.recent[at:]) == [recentSize]byte(hash[:]) {
+			return at
 		}
 	}
-	return true
+	return -1
 }
 
-func (p *place) remember(key backfill.Key) {
-	if len(p.recent) >= maxRecent*recentSize {
-		p.recent = append(p.recent[:0], p.recent[recentSize:]...)
+// isNew reports whether something has not been told lately.
+func (p *place) isNew(key backfill.Key) bool { return p.find(key) < 0 }
+
+// remember makes a key the newest, so that recent is in the log's order. It reports whether the key is new.
+func (p *place) remember(key backfill.Key) bool {
+	at := p.find(key)
+	if at >= 0 || len(p.recent) >= maxRecent*recentSize {
+		p.recent = slices.Delete(p.recent, max(at, 0), max(at, 0)+recentSize)
 	}
 	p.recent = binary.LittleEndian.AppendUint64(p.recent, uint64(key))
 	p.recent = p.recent[:len(p.recent)-8+recentSize]
+	return at < 0
 }
 
 // bookmark returns the part of p that the client's next run needs, and cannot tell from the client's messages.

@@ -90,15 +90,15 @@ func (r *run) absorb(u *relay.Update) {
 	case relay.Interrupted:
 		r.flags |= interrupted
 	case relay.Thinking:
-		if r.isFirst(u) {
+		if r.remember(keyOf(u)) {
 			r.tell(Beat{Kind: Notice, ID: "thinking"})
 		}
 	case relay.Trouble:
-		if r.isFirst(u) {
+		if r.remember(keyOf(u)) {
 			r.tell(Beat{Kind: Notice, ID: "session_error", Text: u.Text})
 		}
 	case relay.ToolUse, relay.Confirm, relay.CustomTool:
-		if r.isFirst(u) {
+		if r.remember(keyOf(u)) {
 			r.expect(u)
 		}
 	case relay.Answered:
@@ -109,16 +109,6 @@ func (r *run) absorb(u *relay.Update) {
 }
 
 func keyOf(u *relay.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfill.Key(u.Kind) }
-
-// isFirst reports whether an update is not a repeat, and remembers it.
-func (r *run) isFirst(u *relay.Update) bool {
-	key := keyOf(u)
-	first := r.isNew(key)
-	if first {
-		r.remember(key)
-	}
-	return first
-}
 
 // goOn takes back an ending that was of the turn before.
 func (r *run) goOn() {

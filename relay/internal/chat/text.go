@@ -1,9 +1,13 @@
 package chat
 
 import (
+	"bytes"
 	"hash/crc32"
+	"regexp"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
@@ -14,7 +18,7 @@ import (
 const (
 	// maxTexts may be open at once. Each retry of a model request can leave one.
 	maxTexts = 8
-	// maxPiece keeps a frame under AG-UI's 10 MiB, however much of it is escaped.
+	// maxPiece keeps a frame well under AG-UI's 10 MiB.
 	maxPiece = 1 << 20
 )
 
@@ -82,10 +86,10 @@ func (r *run) preview(u *relay.Update) {
 	}
 	piece := u.Text.Bytes()
 	had := min(max(t.size-t.previewed, 0), len(piece))
-	if t.previewed += len(piece); had == 0 && len(piece) <= maxPiece {
+	if t.previewed += len(piece); had == 0 && len(u.Text) <= maxPiece {
 		r.extend(t, piece, u.Text)
 	} else {
-		r.extendInPieces(t, piece[had:])
+		r.extendInPieces(t, relay.Quote(string(piece[had:])))
 	}
 }
 
@@ -98,14 +102,17 @@ func (r *run) complete(u *relay.Update, cursor stream.Cursor) {
 		return
 	}
 	t, rest := r.textOf(u.ID), u.Text
-	if t.size > 0 || len(rest) > maxPiece {
+	if t.size > 0 {
 		all := rest.Bytes()
 		if t.size > len(all) || crc32.ChecksumIEEE(all[:t.size]) != t.sum {
 			part := t.part()
 			*t, r.flags = text{id: t.id, flags: second}, r.flags|stale
 			r.tell(Beat{Kind: TextEnd, ID: part, Stale: true})
 		}
-		r.extendInPieces(t, all[t.size:])
+		rest = relay.Quote(string(all[t.size:]))
+	}
+	if len(rest) > maxPiece {
+		r.extendInPieces(t, rest)
 		rest = nil
 	}
 	some := len(rest) > len(`""`)
@@ -135,16 +142,42 @@ func (r *run) extend(t *text, piece []byte, quoted relay.Text) {
 	}
 }
 
-func (r *run) extendInPieces(t *text, rest []byte) {
-	for len(rest) > 0 {
-		n := min(len(rest), maxPiece)
-		for n < len(rest) && n > maxPiece-utf8.UTFMax && !utf8.RuneStart(rest[n]) {
-			n--
-		}
-		r.extend(t, rest[:n], relay.Quote(string(rest[:n])))
-		rest = rest[n:]
+// extendInPieces cuts the JSON itself, which saves spelling a large text again.
+func (r *run) extendInPieces(t *text, quoted relay.Text) {
+	var piece, decoded []byte
+	for rest := quoted[1 : len(quoted)-1]; len(rest) > 0; {
+		n := pieceEnd(rest)
+		piece, rest = append(append(append(piece[:0], '"'), rest[:n]...), '"'), rest[n:]
+		decoded, _ = jx.DecodeBytes(piece).StrAppend(decoded[:0]) // a loop has validated the event
+		r.extend(t, decoded, piece)
 	}
 }
+
+// pieceEnd returns where to cut the inside of a JSON string: near maxPiece, and between two characters.
+func pieceEnd(s []byte) int {
+	const escape = len(`\u0000`)
+	if len(s) <= maxPiece {
+		return len(s)
+	}
+	// before returns the start of an escape or a rune, at n or a little earlier.
+	before := func(n int) int {
+		if i := bytes.LastIndexByte(s[n-escape:n+1], '\\'); i >= 0 {
+			n += i - escape
+			return n - (n-len(bytes.TrimRight(s[:n], `\`)))%2
+		}
+		for back := 1; back < utf8.UTFMax && !utf8.RuneStart(s[n]); back++ {
+			n--
+		}
+		return n
+	}
+	n := before(maxPiece)
+	if lowSurrogate.Match(s[n:min(n+escape, len(s))]) {
+		return before(n - 1)
+	}
+	return n
+}
+
+var lowSurrogate = regexp.MustCompile(`(?i)^\\ud[c-f]`)
 
 // endTexts ends those that are whole, or all. Until a run ends, a preview's message may yet come.
 func (r *run) endTexts(all bool) {
