@@ -98,6 +98,7 @@ func (r *run) preview(u *relay.Update) {
 func (r *run) complete(u *relay.Update, cursor stream.Cursor) {
 	key := keyOf(u)
 	if !r.isNew(key) {
+		r.remember(key)
 		r.cursor = cursor
 		return
 	}
