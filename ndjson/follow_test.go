@@ -140,7 +140,7 @@ func TestEventSourceHasEachLineOnceAndStops(t *testing.T) {
 	triple := func(_ stream.Event, lines []ndjson.Line) []ndjson.Line { return slices.Repeat(lines, 3) }
 	for _, frames := range []int{1, 2, 4, 100} {
 		inWorld(t, slowAgent, func(w *world) {
-			opts := ndjson.HandlerOptions{Options: ndjson.Options{Map: triple}}
+			opts := ndjson.HandlerOptions{Map: triple}
 			whole := w.serve(w.handler(opts))
 			whole.post(hi).Body.Close()
 			opts.Segment = 25 * time.Second

@@ -178,7 +178,7 @@ func TestInterruptDiscardsThePreview(t *testing.T) {
 
 func TestSharedPreviewGoesOnInTheNextSegment(t *testing.T) {
 	inWorld(t, typist, func(w *world) {
-		s := w.serve(handlerFor(w.session(true), ndjson.HandlerOptions{Previews: true, Options: ndjson.Options{Segment: 15 * time.Second}}))
+		s := w.serve(handlerFor(w.session(true), ndjson.HandlerOptions{Previews: true, Segment: 15 * time.Second}))
 		first := s.post(hi)
 		equal(t, []string{"user hi", "delta a", "delta b", "segment_end"}, brief(first.rest()))
 		equal(t, []string{"discard", "delta a", "delta b", "delta c"}, brief(s.get(first.Cursor()).rest())[:4])

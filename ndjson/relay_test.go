@@ -37,7 +37,7 @@ func eachProtocol(t *testing.T, agent func(*streamtest.Turn), test func(*world, 
 func TestServerTimeoutsDoNotCutTheRelay(t *testing.T) {
 	eachProtocol(t, slowAgent, func(w *world, server *http.Server) {
 		server.ReadTimeout, server.WriteTimeout = 2*time.Second, 2*time.Second
-		server.Handler = w.handler(ndjson.HandlerOptions{Options: ndjson.Options{WriteTimeout: time.Second}})
+		server.Handler = w.handler(ndjson.HandlerOptions{WriteTimeout: time.Second})
 		r := w.serveWith(server).post(hi)
 		equal(w.T, slowTurn, brief(r.rest()))
 		equal(w.T, true, strings.HasSuffix(w.Name(), r.Proto))
@@ -57,7 +57,7 @@ func TestHeartbeatsFillSilence(t *testing.T) {
 
 func TestSegmentEndsOnTimeWhileTheUpstreamIsSilent(t *testing.T) {
 	inWorld(t, slowAgent, func(w *world) {
-		s := w.serve(w.handler(ndjson.HandlerOptions{Options: ndjson.Options{Segment: 25 * time.Second}}))
+		s := w.serve(w.handler(ndjson.HandlerOptions{Segment: 25 * time.Second}))
 		first := s.post(hi)
 		equal(t, []string{"user hi", "text one", "segment_end"}, brief(first.rest()))
 		equal(t, 25*time.Second, time.Since(w.began))
@@ -170,7 +170,7 @@ func TestSendIsNeverLeftHalfDone(t *testing.T) {
 	t.Run("by a segment's end", func(t *testing.T) {
 		inWorld(t, slowAgent, func(w *world) {
 			w.api.Inject(streamtest.OpSend, slowSend)
-			r := w.serve(w.handler(ndjson.HandlerOptions{Options: ndjson.Options{Segment: time.Second}})).post(hi)
+			r := w.serve(w.handler(ndjson.HandlerOptions{Segment: time.Second})).post(hi)
 			lines := brief(r.rest())
 			equal(t, []string{"user hi", "segment_end"}, []string{lines[0], lines[len(lines)-1]})
 			equal(t, 96, len(r.Cursor()))

@@ -82,7 +82,7 @@ func TestToolsAreAnsweredAfterTheTabHasClosed(t *testing.T) {
 func TestToolsRunOnceAcrossSegmentsAndReplicas(t *testing.T) {
 	inWorld(t, caller(slow), func(w *world) {
 		var d diary
-		a, b := w.replicas(ndjson.HandlerOptions{Tools: d.tools(), Options: ndjson.Options{Segment: 25 * time.Second}})
+		a, b := w.replicas(ndjson.HandlerOptions{Tools: d.tools(), Segment: 25 * time.Second})
 		var lines []ndjson.Line
 		for r := a.post(hi); ; a, b = b, a {
 			if lines = append(lines, r.rest()...); last(lines).Type != ndjson.TypeSegmentEnd {

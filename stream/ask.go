@@ -65,7 +65,7 @@ func (s *Session) Wait(ctx context.Context, cursor Cursor, opts ...Option) (Resu
 func (s *Session) ask(ctx context.Context, input Input, o options) (Result, error) {
 	o.unread, o.previews = true, false
 	from, _ := turn.Open(string(o.after), s.id) // the loop reports a bad one
-	t := &tally{Result: Result{Cursor: o.after}, start: o.after, meter: meter{after: from.Newest()}}
+	t := &tally{Cursor: o.after, start: o.after, meter: meter{after: from.Newest()}}
 	l := &loop{session: s, opts: o, yield: func(e Event, _ error) bool {
 		t.add(e)
 		return true

@@ -134,7 +134,7 @@ func (l *loop) begin(sent sending, events []backfill.Event) []backfill.Event {
 func (l *loop) openNow() (err error) {
 	for l.log == nil || l.state.Opened.IsZero() && !l.state.Over {
 		if l.log == nil || errors.Is(err, share.ErrReopen) {
-			l.open(turn.Start{Start: backfill.Start{Now: true}})
+			l.open(turn.Start{Now: true})
 		} else if err != nil {
 			return err
 		}

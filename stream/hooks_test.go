@@ -47,7 +47,8 @@ func TestOnCaughtUpComesBetweenHistoryAndNews(t *testing.T) {
 			w.emit(running, message("old"))
 			w.after(time.Second, func() { w.emit(message("new"), idle("end_turn")) })
 			var got []string
-			for event := range w.connect(adjust).Events(w.Context(), stream.OnCaughtUp(func() { got = append(got, "|") })) {
+			for event, err := range w.connect(adjust).Events(w.Context(), stream.OnCaughtUp(func() { got = append(got, "|") })) {
+				equal(t, nil, err)
 				got = append(got, event.Text())
 			}
 			equal(t, "old|new", strings.Join(got, ""))
@@ -82,7 +83,8 @@ func TestOutageEndsBeforeWhatTheListRecovers(t *testing.T) {
 		w.after(10*time.Second, func() { listDown.Store(false) })
 		w.after(time.Minute, func() { streamDown.Store(false) })
 		var got []string
-		for event := range session.Events(w.Context(), stream.OnHealth(func(err error) { got = append(got, fmt.Sprint(err == nil, " ")) })) {
+		for event, err := range session.Events(w.Context(), stream.OnHealth(func(err error) { got = append(got, fmt.Sprint(err == nil, " ")) })) {
+			equal(t, nil, err)
 			got = append(got, event.Text())
 		}
 		equal(t, true, strings.HasPrefix(strings.Join(got, ""), "true false true recovered"))

@@ -32,7 +32,7 @@ type sentInput struct {
 }
 
 func sentInputOf(e *backfill.Event) sentInput {
-	in := sentInput{Sent: turn.Sent{Key: e.Identity(), Kind: e.Kind}}
+	in := sentInput{Key: e.Identity(), Kind: e.Kind}
 	if e.Answers != 0 {
 		if in.answer = new(*e); e.Type != "user.tool_confirmation" {
 			in.answer.Raw = nil // a result can be large

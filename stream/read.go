@@ -153,7 +153,7 @@ func (l *loop) newLog(start turn.Start) follow.Log {
 	}
 	cfg.Notify = s.notifier(c.lifetime)
 	return c.hubs.Open(l.ctx, share.Request{
-		Key: share.Key{Session: s.id, Previews: l.opts.previews}, Config: cfg, Lifetime: c.lifetime,
+		Session: s.id, Previews: l.opts.previews, Config: cfg, Lifetime: c.lifetime,
 		First: start.First, LeadIn: start.LeadIn, OwnClock: c.sent.has(s.id, start.First),
 	})
 }

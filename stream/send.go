@@ -74,7 +74,7 @@ func (s *Session) send(ctx context.Context, input Input, before func() error) ([
 	accepted, err := s.postEvents(ctx, post{s.id, s.url("/events", nil), body, input.repeatable, before})
 	if errors.Is(err, ErrUnknownOutcome) {
 		_, kind := input.anchor()
-		s.client.sent.record(s.id, sentInput{Sent: turn.Sent{Kind: kind, Unsure: true}})
+		s.client.sent.record(s.id, sentInput{Kind: kind, Unsure: true})
 	}
 	for i := range accepted {
 		s.client.sent.record(s.id, sentInputOf(&accepted[i]))

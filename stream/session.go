@@ -171,7 +171,7 @@ func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Sess
 		return nil, fmt.Errorf("%w: the reply has no session id", ErrUnknownOutcome)
 	}
 	if len(params.Input.events) > 0 {
-		c.sent.record(s.id, sentInput{Sent: turn.Sent{Kind: backfill.Prompt}})
+		c.sent.record(s.id, sentInput{Kind: backfill.Prompt})
 	}
 	return s, nil
 }

@@ -76,7 +76,7 @@ func routes(visitors *visitors, controls *controls) http.Handler {
 	proxy := ndjson.NewHandler(visitors.resolve, &ndjson.HandlerOptions{
 		Previews: true,
 		Tools:    tools,
-		Options:  ndjson.Options{Segment: segment},
+		Segment:  segment,
 	})
 	page, _ := fs.Sub(web, "web")
 	mux := http.NewServeMux()

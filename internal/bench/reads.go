@@ -76,7 +76,7 @@ func manyViewers() string {
 	client := newClient(fake.URL, true)
 	defer client.Close()
 	server := httptest.NewServer(ndjson.NewHandler(func(*http.Request) (*stream.Session, error) { return client.Session(session.ID), nil },
-		&ndjson.HandlerOptions{Options: ndjson.Options{Segment: time.Second}}))
+		&ndjson.HandlerOptions{Segment: time.Second}))
 	defer server.Close()
 
 	browser := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: viewers}}

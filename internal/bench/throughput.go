@@ -114,7 +114,7 @@ func sdkRelay(official sdk, id string, raw bool) http.HandlerFunc {
 
 func ownRelay(session *stream.Session, raw bool) http.Handler {
 	return ndjson.NewHandler(func(*http.Request) (*stream.Session, error) { return session, nil },
-		&ndjson.HandlerOptions{Previews: true, Options: ndjson.Options{Raw: raw}})
+		&ndjson.HandlerOptions{Previews: true, Raw: raw})
 }
 
 // lineCounter counts the lines written to it.

@@ -140,7 +140,7 @@ func TestTurnSurvivesADropAReloadAndADeadReplica(t *testing.T) {
 	t.Cleanup(api.Close)
 	t.Cleanup(finished)
 
-	program, env := install(t, "relay"), liveEnv(api)
+	program, env := installRelay(t), liveEnv(api)
 	primary, killPrimary := startRelay(t, program, env, "-live")
 	backup, _ := startRelay(t, program, env, "-live")
 	addr := startNginx(t, primary, backup)

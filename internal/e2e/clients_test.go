@@ -161,7 +161,7 @@ func docsRelay(t *testing.T, api *streamtest.Server) (addr string) {
 func TestReactPageAndDocs(t *testing.T) {
 	api := streamtest.NewServer(&streamtest.Options{Agent: acts})
 	t.Cleanup(api.Close)
-	example, _ := startRelay(t, install(t, "relay"), liveEnv(api), "-live")
+	example, _ := startRelay(t, installRelay(t), liveEnv(api), "-live")
 	for name, addr := range map[string]string{"example": example, "docs": docsRelay(t, api)} {
 		t.Run(name, func(t *testing.T) {
 			p := browse(t, docsSite(t, addr))

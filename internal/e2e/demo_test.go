@@ -40,7 +40,7 @@ func (p page) doubleClick(selector string) {
 }
 
 func TestDemoPage(t *testing.T) {
-	addr, _ := startRelay(t, install(t, "relay"), []string{})
+	addr, _ := startRelay(t, installRelay(t), []string{})
 	p := open(t, addr)
 	p.screenshot("welcome")
 	p.click("#sample")
@@ -121,7 +121,7 @@ func approver(turn *streamtest.Turn) {
 func TestTwoTabsShowOneConversation(t *testing.T) {
 	api := streamtest.NewServer(&streamtest.Options{Agent: approver})
 	t.Cleanup(api.Close)
-	addr, _ := startRelay(t, install(t, "relay"), liveEnv(api), "-live")
+	addr, _ := startRelay(t, installRelay(t), liveEnv(api), "-live")
 	a := open(t, addr)
 	b := a.newTab(addr)
 	b.waitToSee("#welcome")
@@ -182,7 +182,7 @@ func TestRestart(t *testing.T) {
 		approver(turn)
 	}})
 	t.Cleanup(api.Close)
-	program, env := install(t, "relay"), liveEnv(api)
+	program, env := installRelay(t), liveEnv(api)
 	addr, kill := startRelay(t, program, env, "-live")
 	_, port, _ := net.SplitHostPort(addr)
 	p := open(t, addr)
@@ -260,7 +260,7 @@ func (w *wire) set(p page, unplugged bool) {
 func TestPageResumesWhenTheNetworkIsBack(t *testing.T) {
 	api := streamtest.NewServer(&streamtest.Options{Agent: func(turn *streamtest.Turn) { turn.SaySlowly("a b c d e f", 300*time.Millisecond) }})
 	t.Cleanup(api.Close)
-	addr, _ := startRelay(t, install(t, "relay"), liveEnv(api), "-live")
+	addr, _ := startRelay(t, installRelay(t), liveEnv(api), "-live")
 	var w wire
 	p := open(t, w.listen(t, addr))
 	p.say("hi")
@@ -277,7 +277,7 @@ func TestPageResumesWhenTheNetworkIsBack(t *testing.T) {
 func TestApprovalGetsPastSocketsThatDiedUnnoticed(t *testing.T) {
 	api := streamtest.NewServer(&streamtest.Options{Agent: approver})
 	t.Cleanup(api.Close)
-	addr, _ := startRelay(t, install(t, "relay"), liveEnv(api), "-live")
+	addr, _ := startRelay(t, installRelay(t), liveEnv(api), "-live")
 	var w wire
 	p := open(t, w.listen(t, addr))
 	p.say("ask")

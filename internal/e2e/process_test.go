@@ -34,12 +34,12 @@ func command(t *testing.T, dir string, env []string, name string, args ...string
 	return string(out)
 }
 
-// install builds an example as its users do, and returns the program's path.
-func install(t *testing.T, example string) string {
+// installRelay builds the example as its users do, and returns the program's path.
+func installRelay(t *testing.T) string {
 	t.Helper()
 	bin := t.TempDir()
-	command(t, "../..", []string{"GOBIN=" + bin}, "go", "install", "./examples/"+example)
-	return filepath.Join(bin, example)
+	command(t, "../..", []string{"GOBIN=" + bin}, "go", "install", "./examples/relay")
+	return filepath.Join(bin, "relay")
 }
 
 func start(t *testing.T, cmd *exec.Cmd) (kill func()) {

@@ -80,7 +80,7 @@ func TestEventSourceResumesThroughNginxAndStops(t *testing.T) {
 	api := streamtest.NewServer(nil)
 	t.Cleanup(api.Close)
 	session := api.NewSession()
-	opts := &ndjson.HandlerOptions{Options: ndjson.Options{Segment: time.Second}}
+	opts := &ndjson.HandlerOptions{Segment: time.Second}
 	primary, killPrimary := serve(t, replica(t, api.Config(), session.ID, opts))
 	backup, _ := serve(t, replica(t, api.Config(), session.ID, opts))
 	p := browse(t, startNginx(t, primary, backup))
