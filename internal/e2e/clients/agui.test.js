@@ -48,7 +48,7 @@ describe("HttpAgent", { concurrency: true }, () => {
     test(`a reload in mid-text and at an interrupt, with ${name}`, async () => {
       const agent = open({ replica: "b" });
       say(agent, "say,slow,ask").catch(() => {});
-      await until(() => brief(agent).at(-1) === "one two ");
+      await until(() => brief(agent).join().includes("one two"));
       agent.abortRun();
       await open({ ...options(), threadId: agent.threadId }).runAgent();
       const again = open({ ...options(), threadId: agent.threadId });

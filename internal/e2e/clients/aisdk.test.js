@@ -115,7 +115,7 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
     test("a reload on another replica, in mid-text and at an approval", async () => {
       const chat = open();
       chat.sendMessage({ text: "say,slow,ask" });
-      await until(() => reply(chat).at(-1) === "one two ");
+      await until(() => reply(chat).join().includes("one two"));
       await chat.stop();
       let again = await reload(chat);
       assert.equal(again.messages.length, 1);

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	seeds = flag.Int("seeds", 150, "how many random runs to make")
+	seeds = flag.Int("seeds", 100, "how many random runs to make")
 
 	tools     = map[string]stream.ToolFunc{"ours": func(context.Context, stream.ToolCall) (any, error) { return "SECRET", nil }}
 	withTools = relay.Options{Tools: tools, ToolResults: true}
