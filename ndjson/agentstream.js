@@ -217,8 +217,8 @@ class Run {
   #attempts = 0;
   /** That of the last frame that has been yielded. */
   #id;
-  /** The body of a POST of messages, less those that the log has. @type {string | undefined} */
-  #brief;
+  /** @type {string | undefined} */
+  #briefBody;
 
   /**
    * @param {string} url
@@ -232,11 +232,16 @@ class Run {
     this.options = options;
     this.link = link;
     this.#id = new Headers(init.headers).get("Last-Event-ID") ?? "";
+  }
+
+  /** The body less the messages that the log has, or "" if it has none. Only a second request needs it, and a history can be large. */
+  get #brief() {
+    if (this.#briefBody !== undefined) return this.#briefBody;
     try {
-      const { message, messages = message && [], ...rest } = JSON.parse(String(init.body));
-      this.#brief = JSON.stringify({ ...rest, messages: messages.filter((/** @type {{role: string}} */ { role }) => role !== "user" && role !== "assistant") });
+      const { message, messages = message && [], ...rest } = JSON.parse(String(this.init.body));
+      return (this.#briefBody = JSON.stringify({ ...rest, messages: messages.filter((/** @type {{role: string}} */ { role }) => role !== "user" && role !== "assistant") }));
     } catch {
-      // It has no messages.
+      return (this.#briefBody = "");
     }
   }
 

@@ -79,9 +79,6 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		out.narrator.CustomInput = h.CustomToolInput || h.ToolResults
 		q, err := parseQuery(r, out.frames)
 		switch {
-		case r.Method != http.MethodGet && r.Method != http.MethodPost:
-			w.Header().Set("Allow", "GET, POST")
-			return relay.BadRequest("The method must be GET or POST.").With(http.StatusMethodNotAllowed)
 		case err != nil:
 			return err
 		case r.Method == http.MethodPost:
@@ -135,11 +132,10 @@ func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, 
 
 // mayRepeat answers a reader that asks whether it is safe to repeat a POST.
 func mayRepeat(x *relay.Exchange, age time.Duration) error {
-	_, err := x.Resolve(false)
-	if err == nil && !x.MayRepeat(age) {
-		return relay.FailureOf(stream.ErrUnknownOutcome).With(http.StatusConflict)
+	if _, err := x.Resolve(false); err != nil {
+		return err
 	}
-	return err
+	return x.CheckRepeat(age)
 }
 
 func get(x *relay.Exchange, out *response, q query) error {

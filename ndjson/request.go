@@ -38,14 +38,9 @@ func parseQuery(r *http.Request, sse *frames) (q query, err error) {
 		return q, nil
 	}
 	number := func(name string) int {
-		n, wrong := strconv.ParseUint(text(name), 10, 31)
-		if wrong == nil {
-			return int(n)
-		}
-		if text(name) != "" {
-			err = relay.BadRequest("%q must be a whole number, from 0 up.", name)
-		}
-		return -1
+		n, wrong := relay.WholeNumber(values, name)
+		err = cmp.Or(wrong, err)
+		return n
 	}
 	flag := func(name string) bool {
 		on, wrong := strconv.ParseBool(cmp.Or(text(name), strconv.FormatBool(values.Has(name))))

@@ -91,12 +91,18 @@ func NewEndpoint(resolve func(*http.Request) (*stream.Session, error), opts *Opt
 	return e
 }
 
-// Serve refuses a cross-site POST, and otherwise calls serve. If that fails before it has called
-// [Exchange.Stream], the format refuses the request. An error that the client cannot mend is logged.
+// Serve refuses a cross-site POST and any method but GET and POST, and otherwise calls serve. If that fails
+// before it has called [Exchange.Stream], the format refuses the request. An error that the client cannot mend is logged.
 func (e *Endpoint) Serve(w http.ResponseWriter, r *http.Request, format Format, serve func(*Exchange) error) {
 	x := &Exchange{endpoint: e, w: w, r: r, format: format, began: time.Now(), life: lifeOf(serverOf(r))}
-	var err error = crossSite
-	if e.opts.CrossOrigin.Check(r) == nil {
+	var err error
+	switch {
+	case e.opts.CrossOrigin.Check(r) != nil:
+		err = crossSite
+	case r.Method != http.MethodGet && r.Method != http.MethodPost:
+		w.Header().Set("Allow", "GET, POST")
+		err = BadRequest("The method must be GET or POST.").With(http.StatusMethodNotAllowed)
+	default:
 		err = serve(x)
 	}
 	if err == nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"net/http"
 	"slices"
 	"time"
 
@@ -107,10 +108,13 @@ func (x *Exchange) afterSend(message *stream.Event, out *outgoing, err error) er
 	return err
 }
 
-// MayRepeat reports whether a message that was first sent a while ago would be known by its id.
+// CheckRepeat refuses a message that was first sent a while ago, unless it would be known by its id.
 // It would not if this process has started since, and the session's Client has no lasting Store.
-func (x *Exchange) MayRepeat(age time.Duration) bool {
-	return x.session == nil || x.session.Store() != nil || age <= time.Since(x.endpoint.born)
+func (x *Exchange) CheckRepeat(age time.Duration) error {
+	if x.session == nil || x.session.Store() != nil || age <= time.Since(x.endpoint.born) {
+		return nil
+	}
+	return sendUnknown.With(http.StatusConflict)
 }
 
 // Stop interrupts the session, and stops the messages that are on their way to it through any

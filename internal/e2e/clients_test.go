@@ -111,9 +111,7 @@ func TestStockClients(t *testing.T) {
 // docsSite builds clients/page.js around the JavaScript of docs/frontends.md, and serves it beside a relay.
 func docsSite(t *testing.T, relayAddr string) (addr string) {
 	dir := t.TempDir()
-	page, err := os.ReadFile("../../docs/frontends.md")
-	check(t, err)
-	snippets := doctest.Blocks(string(page), "js")
+	snippets := docBlocks(t, "docs/frontends.md", "js")
 	files := map[string]string{"use-agent.js": snippets[0], "agent.js": snippets[1], "index.html": `<!doctype html><div id="root"></div><script type="module" src="bundle.js"></script>`}
 	for _, source := range []string{"clients/page.js", "../../ndjson/agentstream.js"} {
 		text, err := os.ReadFile(source)
@@ -138,10 +136,8 @@ func docsSite(t *testing.T, relayAddr string) (addr string) {
 
 // docsRelay runs the Go of docs/frontends.md, for one session.
 func docsRelay(t *testing.T, api *streamtest.Server) (addr string) {
-	page, err := os.ReadFile("../../docs/frontends.md")
-	check(t, err)
 	addr, dir := freeAddress(t), t.TempDir()
-	program := doctest.Program(strings.Join(doctest.Blocks(string(page), "go"), "") + fmt.Sprintf(`func init() {
+	program := doctest.Program(strings.Join(docBlocks(t, "docs/frontends.md", "go"), "") + fmt.Sprintf(`func init() {
 		client, _ := stream.NewClient(stream.Config{})
 		resolve := func(*http.Request) (*stream.Session, error) { return client.Session(%q), nil }
 		mountChat(http.DefaultServeMux, resolve)

@@ -22,13 +22,18 @@ func checkout(t *testing.T, dir string) {
 	command(t, dir, nil, "sh", "-ec", "git init -qb main; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test")
 }
 
+// docBlocks returns a page's code blocks in one language.
+func docBlocks(t *testing.T, page, language string) []string {
+	text, err := os.ReadFile(filepath.Join("../..", page))
+	check(t, err)
+	return doctest.Blocks(string(text), language)
+}
+
 // TestInstallSteps runs the install steps of the docs as they are written, in a
 // new module beside a checkout, and then the README's first snippet.
 func TestInstallSteps(t *testing.T) {
 	block := func(page, language, containing string) string {
-		text, err := os.ReadFile(filepath.Join("../..", page))
-		check(t, err)
-		for _, block := range doctest.Blocks(string(text), language) {
+		for _, block := range docBlocks(t, page, language) {
 			if strings.Contains(block, containing) {
 				return block
 			}

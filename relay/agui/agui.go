@@ -16,7 +16,7 @@ import (
 
 // NewHandler returns an endpoint to mount at both API and API/:
 //
-//	POST API              a run: sends the newest message or the answers, or with neither rejoins
+//	POST API              a run: sends the answers and any new message, or with neither rejoins
 //	GET  API/{id}/stream  rejoins: a snapshot, and the turn under way; ?turns=10 for the last ten
 //	POST API/{id}/stop    interrupts the agent; 204
 //

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -63,19 +62,11 @@ func parseRoute(r *http.Request) (ro route, err error) {
 		_, last, _ = strings.CutLast(rest, "/")
 	}
 	query := r.URL.Query()
-	number := func(name string) int {
-		text := strings.TrimSpace(query.Get(name))
-		n, wrong := strconv.ParseUint(text, 10, 31)
-		if wrong == nil {
-			return int(n)
-		}
-		if text != "" {
-			err = relay.BadRequest("%q must be a whole number, from 0 up.", name)
-		}
-		return -1
-	}
+	turns, badTurns := relay.WholeNumber(query, "turns")
+	age, badAge := relay.WholeNumber(query, "age")
+	err = cmp.Or(badAge, badTurns)
 	ro.chat, _ = url.PathUnescape(last) // the server has parsed it
-	ro.chat, ro.turns, ro.age = cmp.Or(query.Get("threadId"), ro.chat), number("turns"), time.Duration(number("age"))*time.Millisecond
+	ro.chat, ro.turns, ro.age = cmp.Or(query.Get("threadId"), ro.chat), turns, time.Duration(age)*time.Millisecond
 	if id := strings.TrimSpace(r.Header.Get("Last-Event-ID")); id != "" && err == nil {
 		ro.from = new(place)
 		*ro.from, err = parsePlace(id)
@@ -85,16 +76,12 @@ func parseRoute(r *http.Request) (ro route, err error) {
 
 // serve refuses a bad request before resolve, which may create a session.
 func (out *response) serve(w http.ResponseWriter) (err error) {
-	x, method := out.x, out.x.Request().Method
-	if method != http.MethodGet && method != http.MethodPost {
-		w.Header().Set("Allow", "GET, POST")
-		return relay.BadRequest("The method must be GET or POST.").With(http.StatusMethodNotAllowed)
-	}
+	x := out.x
 	if out.route, err = parseRoute(x.Request()); err != nil {
 		return err
 	}
 	req, message := Request{Chat: out.chat}, stream.Input{}
-	if method == http.MethodPost && out.verb == "" {
+	if x.Request().Method == http.MethodPost && out.verb == "" {
 		if req, message, err = out.readRequest(); err != nil {
 			return err
 		}
@@ -109,9 +96,10 @@ func (out *response) serve(w http.ResponseWriter) (err error) {
 		return cmp.Or(x.Stop(x.Request().URL.Query().Get("message_id")), error(nothing))
 	case out.from != nil:
 		return out.stream(out.resume)
-	case req.Prompt != nil && out.age >= 0 && !x.MayRepeat(out.age):
-		return relay.FailureOf(stream.ErrUnknownOutcome).With(http.StatusConflict)
 	case req.Prompt != nil:
+		if err := x.CheckRepeat(out.age); err != nil {
+			return err
+		}
 		return out.stream(out.prompt(req, message))
 	case len(req.Answers) > 0:
 		return out.stream(out.answer(req))

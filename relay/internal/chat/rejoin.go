@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -189,7 +190,7 @@ func (out *response) correct(ctx context.Context) error {
 	if err := out.flush(); err != nil {
 		return err
 	}
-	start, p, err := out.replayFrom(ctx, atLeastOne(out.turns))
+	start, p, err := out.replayFrom(ctx, cmp.Or(out.turns, 1)) // it must have the turn that has just ended
 	if err != nil {
 		return err
 	}
@@ -210,12 +211,4 @@ func (out *response) correct(ctx context.Context) error {
 		}
 	})
 	return nil
-}
-
-// atLeastOne is for a count of turns that must include the one that has just ended.
-func atLeastOne(turns int) int {
-	if turns == 0 {
-		return 1
-	}
-	return turns
 }

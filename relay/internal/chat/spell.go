@@ -25,11 +25,9 @@ func (c *Call) WriteMark(w *jx.Writer, name string) {
 	}
 	w.RawStr(`,"`)
 	w.RawStr(name)
-	w.RawStr(`":{"agentstream":{"server":`)
-	w.Str(c.Server)
+	Member(w, `":{"agentstream":{"server":`, c.Server)
 	if c.Bookmark != "" {
-		w.RawStr(`,"bookmark":`)
-		w.Str(c.Bookmark)
+		Member(w, `,"bookmark":`, c.Bookmark)
 		w.RawStr(`,"approval":`)
 		w.Bool(c.Waits == Approval)
 	}
@@ -38,8 +36,7 @@ func (c *Call) WriteMark(w *jx.Writer, name string) {
 
 // WriteNotice writes the object that a client gets for a Notice.
 func (b *Beat) WriteNotice(w *jx.Writer) {
-	w.RawStr(`{"kind":`)
-	w.Str(b.ID)
+	Member(w, `{"kind":`, b.ID)
 	if b.Text != nil {
 		w.RawStr(`,"message":`)
 		w.Raw(b.Text)
