@@ -23,6 +23,8 @@ type Event struct {
 	Floor int64
 	Kind  Kind
 	Via   Via
+	// NamesThread says that it has a session_thread_id.
+	NamesThread bool
 
 	settled   bool // see pass
 	misplaced bool // see hold.add

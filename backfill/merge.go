@@ -321,6 +321,9 @@ func (m *Merge) from() int64 {
 	return max(m.log.from, m.start.Floor)
 }
 
+// Floor returns the stamp below which every event has been given out.
+func (m *Merge) Floor() int64 { return m.log.floor() }
+
 // Missed reports whether the list has given an event that the stream should have
 // carried, and the stream has carried nothing since.
 func (m *Merge) Missed() bool { return m.link.missed }

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 	"github.com/agentstream/agentstream/internal/scan"
 )
 
-// Text joins the text blocks of a message or a tool result, or returns the text
-// of an event_delta. It is empty for other events.
+// Text joins the text blocks of a message or a tool result, or returns the text of an event_delta.
+// The texts of search results are among them, each on a line of its own. It is empty for other events.
 func (e Event) Text() string {
 	if e.Type == "event_delta" {
 		preview, _ := e.Preview()
@@ -25,33 +26,57 @@ func (e Event) Text() string {
 			return d.Skip()
 		}
 		text = make([]byte, 0, len(e.Raw))
-		return d.Arr(func(d *jx.Decoder) (err error) {
-			text, err = appendBlock(text, d)
-			return err
-		})
+		var err error
+		text, err = appendBlocks(text, d, false)
+		return err
 	})
 	return string(text)
 }
 
-// appendBlock appends the text of the next content block, if it is a text block.
-func appendBlock(text []byte, d *jx.Decoder) ([]byte, error) {
-	if d.Next() != jx.Object {
-		return text, d.Skip()
-	}
-	start, isText := len(text), false
-	err := d.ObjBytes(func(d *jx.Decoder, name []byte) (err error) {
-		if string(name) == "text" && d.Next() == jx.String {
-			text, err = d.StrAppend(text)
-			return err
+// appendBlocks appends the texts of the next array of content blocks. apart puts a line break between them all.
+func appendBlocks(text []byte, d *jx.Decoder, apart bool) ([]byte, error) {
+	first, afterResult := len(text), false
+	err := d.Arr(func(d *jx.Decoder) (err error) {
+		start, typ := len(text), ""
+		if text, typ, err = appendBlock(text, d); typ != "text" && typ != "search_result" {
+			text = text[:start]
 		}
-		value, err := d.Raw()
-		isText = isText || string(name) == "type" && string(scan.Value(value).Bytes()) == "text"
+		if len(text) > start {
+			if start > first && (apart || afterResult || typ != "text") {
+				text = slices.Insert(text, start, '\n')
+			}
+			afterResult = typ != "text"
+		}
 		return err
 	})
-	if !isText {
-		text = text[:start]
-	}
 	return text, err
+}
+
+// appendBlock appends the text that the next content block has, and returns the block's type if that is one with text.
+func appendBlock(text []byte, d *jx.Decoder) (_ []byte, typ string, err error) {
+	if d.Next() != jx.Object {
+		return text, "", d.Skip()
+	}
+	err = d.ObjBytes(func(d *jx.Decoder, name []byte) (err error) {
+		switch next := d.Next(); {
+		case string(name) == "text" && next == jx.String:
+			text, err = d.StrAppend(text)
+		case string(name) == "content" && next == jx.Array:
+			text, err = appendBlocks(text, d, true)
+		case string(name) == "type":
+			var value jx.Raw
+			value, err = d.Raw()
+			for _, known := range [...]string{"text", "search_result"} {
+				if string(scan.Value(value).Bytes()) == known {
+					typ = known
+				}
+			}
+		default:
+			err = d.Skip()
+		}
+		return err
+	})
+	return text, typ, err
 }
 
 // A ToolResult is the outcome of a [ToolCall]. [Event.Text] has its text.
@@ -110,20 +135,23 @@ type StopDetails struct {
 	Explanation string // for people; its wording can change
 }
 
-// StopReason decodes a session.status_idle. A subagent's
-// session.thread_status_idle does not count.
+// StopReason decodes a session.status_idle. For a thread's
+// session.thread_status_idle, see [Event.ThreadStatus].
 func (e Event) StopReason() (reason StopReason, ok bool) {
 	if e.Type != "session.status_idle" {
 		return reason, false
 	}
-	raw := scan.Value(e.Raw).Get("stop_reason")
+	return stopReasonOf(scan.Value(e.Raw)), true
+}
+
+func stopReasonOf(idle scan.Value) (reason StopReason) {
+	raw, details := idle.Get("stop_reason"), idle.Get("stop_details")
 	reason.Type = raw.Get("type").String()
-	details := scan.Value(e.Raw).Get("stop_details")
 	reason.Details = StopDetails{details.Get("category").String(), details.Get("explanation").String()}
 	for id := range raw.Get("event_ids").Elements() {
 		reason.CallIDs = append(reason.CallIDs, id.String())
 	}
-	return reason, true
+	return reason
 }
 
 // A SessionError is trouble inside a session. It does not end a loop.
@@ -162,15 +190,18 @@ type Usage struct {
 func (e Event) Usage() (usage Usage, ok bool) {
 	field := "usage"
 	switch e.Type {
-	case "session.usage":
-		usage.Cumulative = true
 	case "span.model_request_end":
 		field = "model_usage"
-	case "span.outcome_evaluation_end":
+	case "session.usage", "span.outcome_evaluation_end":
 	default:
 		return usage, false
 	}
-	for name, value := range scan.Value(e.Raw).Get(field).Members() {
+	return usageOf(scan.Value(e.Raw).Get(field), e.Type == "session.usage"), true
+}
+
+func usageOf(raw scan.Value, cumulative bool) Usage {
+	usage := Usage{Cumulative: cumulative}
+	for name, value := range raw.Members() {
 		switch string(name) {
 		case "input_tokens":
 			usage.InputTokens = value.Int()
@@ -191,7 +222,7 @@ func (e Event) Usage() (usage Usage, ok bool) {
 			usage.CacheCreationTokens = value.Get("ephemeral_5m_input_tokens").Int() + value.Get("ephemeral_1h_input_tokens").Int()
 		}
 	}
-	return usage, true
+	return usage
 }
 
 // A Preview announces an event that is still being written, or carries a piece

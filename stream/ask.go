@@ -21,6 +21,8 @@ type Result struct {
 	StopDetails StopDetails
 	// Interrupted says that an interrupt ended the turn. The API calls that "end_turn" too.
 	Interrupted bool
+	// Verdict is the grader's last, if the turn had an [Outcome]. If it is unmet, Text is empty.
+	Verdict Evaluation
 	// Pending has the calls that wait for an answer from you.
 	Pending []ToolCall
 	// Usage is what the session's total grew by, so the results of a session's turns add up to
@@ -84,7 +86,7 @@ func (s *Session) ask(ctx context.Context, input Input, o options) (Result, erro
 		result.Pending = publicCalls(l.log.pending())
 	}
 	result.Usage, result.Total = s.usageOf(ctx, &t.meter, l.action), t.meter.last.Usage
-	return result, t.stopped(result.StopReason)
+	return result, t.stopped(&result)
 }
 
 // A tally works out a Result from a turn's events.
@@ -109,11 +111,13 @@ func (t *tally) add(e Event) {
 	case "agent.message":
 		t.message, t.final, t.Interrupted = e, true, false
 	case "agent.tool_use", "agent.mcp_tool_use", "agent.custom_tool_use":
-		t.final = t.final && e.field("session_thread_id") != "" // a subagent's call says nothing of that
+		t.final = t.final && e.ThreadID != "" // a subagent's call says nothing of that
 	case "user.message", "user.define_outcome":
 		t.Interrupted = false
 	case "user.interrupt":
-		t.Interrupted = t.Interrupted || e.field("session_thread_id") == ""
+		t.Interrupted = t.Interrupted || e.ThreadID == ""
+	case "span.outcome_evaluation_end":
+		t.Verdict, _ = e.Evaluation()
 	case "session.error":
 		failure, _ := e.SessionError()
 		t.failure = &failure
@@ -139,17 +143,22 @@ func (t *tally) result(action bool) Result {
 	if action && (r.StopReason == "" || r.StopReason == "end_turn") {
 		r.StopReason = "requires_action"
 	}
-	if r.StopReason == "end_turn" && t.final && !r.Interrupted {
+	if r.StopReason == "end_turn" && t.final && !r.Interrupted && !r.Verdict.Unmet() {
 		r.Text, r.Partial = r.Partial, ""
 	}
 	return r
 }
 
-// stopped returns the error that goes with a stop reason, or nil.
-func (t *tally) stopped(reason string) error {
-	err := fmt.Errorf("%w: %q", ErrStopped, reason)
-	switch reason {
-	case "", "end_turn", "requires_action":
+// stopped returns the error that goes with a result, or nil.
+func (t *tally) stopped(r *Result) error {
+	err := fmt.Errorf("%w: %q", ErrStopped, r.StopReason)
+	switch r.StopReason {
+	case "end_turn":
+		if r.Interrupted || !r.Verdict.Unmet() {
+			return nil
+		}
+		return fmt.Errorf("%w: the outcome was not met: %q", ErrStopped, r.Verdict.Result)
+	case "", "requires_action":
 		return nil
 	case "terminated":
 		err = fmt.Errorf("%w: %w", ErrStopped, ErrTerminated)

@@ -56,6 +56,9 @@ func (e Event) ToolCall() (call ToolCall, ok bool) {
 		return call, false
 	}
 	c := calls.Parse(e.ID, e.Type, e.Raw)
+	if e.release == seenOnly {
+		c.State, c.Thread = calls.Undecided, e.ThreadID
+	}
 	if e.release == nil && e.Type == calls.CustomType && c.Permission == "" {
 		c.State = calls.Runnable // no loop yielded e, so no later event will bring the call
 	}
@@ -83,6 +86,9 @@ type release struct {
 	all   []ToolCall // see Runnable
 	first ToolCall   // see ToolCall
 }
+
+// seenOnly is the release of each event of a thread's loop, whose calls ask nothing of its caller.
+var seenOnly = new(release)
 
 // releaseOf returns what e releases, or nil if it is not a custom call and releases none.
 func (l *loop) releaseOf(e *backfill.Event) *release {

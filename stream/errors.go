@@ -16,12 +16,12 @@ var (
 	// ErrTimeLimit means that the loop ran for its [TimeLimit]. The agent works
 	// on, and the last cursor resumes. If reads were failing, it wraps the last failure.
 	ErrTimeLimit = errors.New("stream: time limit reached")
-	// ErrDeleted means that the session was deleted, or never existed.
+	// ErrDeleted means that the session was deleted, or that it or the thread never existed.
 	ErrDeleted = turn.ErrDeleted
 	// ErrTooLarge means that an event or a request is over 32 MiB, or is nested
 	// more than about 10,000 levels deep.
 	ErrTooLarge = wire.ErrTooLarge
-	// ErrCursor means that a cursor is damaged or belongs to another session.
+	// ErrCursor means that a cursor is damaged or belongs to another session or thread.
 	ErrCursor = turn.ErrCursor
 	// ErrNotSent means that this call has not sent its input, or created its session, so
 	// it is safe to make again. It wraps the cause.
@@ -39,8 +39,8 @@ var (
 	// inputs. From a send it comes with [ErrNotSent] and [ErrNotProcessed].
 	ErrTerminated = errors.New("stream: the session is terminated")
 	// ErrStopped means that the turn of a [Session.Ask] ended without an answer: in a refusal,
-	// exhausted retries, the budget, termination, or for a reason that this package does not
-	// know. It wraps the turn's last [SessionError], if there was one.
+	// exhausted retries, the budget, termination, an [Outcome] that was not met, or for a reason
+	// that this package does not know. It wraps the turn's last [SessionError], if there was one.
 	ErrStopped = errors.New("stream: the turn stopped without an answer")
 	// ErrKeyReused means that a key of [Once] has been used with another input. It comes with [ErrNotSent].
 	ErrKeyReused = errors.New("stream: the key of Once has been used with another input")

@@ -19,6 +19,9 @@ type Event struct {
 	// ProcessedAt is the server's stamp. It is zero for previews and for inputs
 	// that were still queued, and it can run slightly backwards.
 	ProcessedAt time.Time
+	// ThreadID is the thread that the event is from or about: the loop's, with [Thread.Events], or
+	// else the one that it names. It is empty for most of a session's own.
+	ThreadID string
 	// Raw is the upstream's JSON, whole. Loops may share it: do not modify it.
 	Raw json.RawMessage
 
@@ -26,7 +29,13 @@ type Event struct {
 	release *release
 	edge    turn.Edge
 	repeats bool
+
+	crossPosted, subagent bool
 }
+
+// CrossPosted reports whether e has a ThreadID, but is not from that thread's own loop: a subagent's
+// status or call as the session's log has it, or an input for that thread.
+func (e Event) CrossPosted() bool { return e.crossPosted }
 
 // MayRepeat reports whether e comes from before the loop's cursor, because that could not be matched
 // to the log. Then e has probably been yielded before. The last such event may not say so.

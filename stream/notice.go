@@ -22,6 +22,7 @@ const (
 type Notice struct {
 	Kind      NoticeKind
 	SessionID string        // empty while a session is being created
+	ThreadID  string        // if it was a thread's log that was being read
 	Err       error         // Dropped and Retrying: the cause
 	Delay     time.Duration // Dropped and Retrying: the wait before the next attempt
 	Events    int           // Recovered: how many
@@ -43,6 +44,9 @@ func (c *Client) notify(ctx context.Context, n Notice) {
 	details := []any{"session", n.SessionID, "cause", n.Err, "delay", n.Delay}
 	if n.Kind == Recovered {
 		details = []any{"session", n.SessionID, "events", n.Events}
+	}
+	if n.ThreadID != "" {
+		details = append(details, "thread", n.ThreadID)
 	}
 	c.logger.Log(ctx, slog.LevelInfo, "agentstream: "+string(n.Kind), details...)
 }

@@ -103,7 +103,13 @@ func (l *loop) reopen() { l.open(l.reader.Begin(time.Now())) }
 func (l *loop) emit(e *backfill.Event) bool {
 	out := publicEvent(e)
 	out.after, out.edge, out.repeats = l.reader.Position(), l.reader.Edge(), l.reader.Repeating()
-	if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
+	if e.NamesThread || l.session.thread != nil {
+		l.session.place(&out, e)
+		out.subagent = l.reader.OfSubagent(e)
+	}
+	if l.session.thread != nil {
+		out.release = seenOnly
+	} else if e.Kind != backfill.Work || e.Answers != 0 || e.Type == calls.CustomType {
 		out.release = l.releaseOf(e)
 	}
 	l.left = !l.yield(out, nil)
@@ -120,7 +126,7 @@ func (l *loop) caller() turn.Caller {
 }
 
 func (l *loop) recentlySent(from time.Time) []turn.Sent {
-	return l.session.client.sent.since(l.session.id, from)
+	return l.session.client.sent.since(l.session.logName(), from)
 }
 
 // open replaces the log with one that begins at start.
@@ -129,7 +135,10 @@ func (l *loop) open(start turn.Start) {
 		defer old.Close() // afterwards, so that a shared stream stays in use
 	}
 	l.state = backfill.State{Behind: true, Partial: true}
-	l.log = &attendant{Log: l.health.watch(l.newLog(start)), loop: l, lookout: newLookout(start.Start, l.opts.attends())}
+	l.log = &attendant{Log: l.health.watch(l.newLog(start)), loop: l}
+	if l.session.thread == nil { // a thread's list cannot be read backwards, and its calls are answered from the session's
+		l.log.lookout = newLookout(start.Start, l.opts.attends())
+	}
 }
 
 // closeLog closes the log, if there is one, so that the next is opened afresh.
@@ -143,7 +152,7 @@ func (l *loop) closeLog() {
 func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
-	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
+	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer, Unfiltered: s.thread != nil}
 	if l.opts.before != "" {
 		cfg.Source, cfg.Relayed = pastSource{src, l.opts.end.Newest()}, true
 	}
@@ -153,7 +162,7 @@ func (l *loop) newLog(start turn.Start) follow.Log {
 	}
 	cfg.Notify = s.notifier(c.lifetime)
 	return c.hubs.Open(l.ctx, share.Request{
-		Session: s.id, Previews: l.opts.previews, Config: cfg, Lifetime: c.lifetime,
+		Session: s.logName(), Previews: l.opts.previews, Config: cfg, Lifetime: c.lifetime,
 		First: start.First, LeadIn: start.LeadIn, OwnClock: c.sent.has(s.id, start.First),
 	})
 }
@@ -201,6 +210,8 @@ func report(yield func(Event, error) bool, err error) {
 }
 
 func (s *Session) newReader(from turn.Position, o options) *turn.Reader {
-	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) { s.client.sent.settle(s.id, key, kind, stamp) }
+	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) {
+		s.client.sent.settle(s.logName(), key, kind, stamp)
+	}
 	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, InOrder: o.unread, Until: o.end.Idle(), Taken: taken})
 }

@@ -21,11 +21,12 @@ import (
 type Session struct {
 	client *Client
 	id     string
+	thread *string // set only within a Thread, whose log is then the one that is read
 }
 
 // Session returns a handle on an existing session. It does no I/O. An id that
 // could not be a session's makes every call fail.
-func (c *Client) Session(id string) *Session { return &Session{c, strings.TrimSpace(id)} }
+func (c *Client) Session(id string) *Session { return &Session{client: c, id: strings.TrimSpace(id)} }
 
 // ID returns the session's id.
 func (s *Session) ID() string { return s.id }
@@ -66,7 +67,12 @@ func (l *loop) findStart() error {
 	if l.opts.once != nil {
 		return errors.New("stream: Once needs an input to send")
 	}
-	from, err := turn.Open(string(l.opts.after), l.session.id)
+	from, err := turn.Open(string(l.opts.after), l.session.logName())
+	if o := &l.opts; l.session.thread != nil && (o.attends() || o.lastTurns != nil || o.before != "") {
+		return errNotForThreads
+	} else if l.session.thread != nil && o.after == "" {
+		from = turn.ThreadStart(l.session.logName())
+	}
 	if err == nil {
 		l.opts.end, err = l.session.turnEnd(l.opts.before)
 	}
@@ -91,15 +97,30 @@ func (s *Session) FirstTurn() Cursor {
 
 // check refuses an id that a server or a proxy could take for part of the path.
 func (s *Session) check() error {
-	if strings.Trim(s.id, ".") == "" || strings.ContainsAny(s.id, `/\`) {
+	bad := func(id string) bool { return strings.Trim(id, ".") == "" || strings.ContainsAny(id, `/\`) }
+	switch {
+	case bad(s.id):
 		return fmt.Errorf("stream: %q is not a session id", s.id)
+	case s.thread != nil && bad(*s.thread):
+		return fmt.Errorf("%w: %.100q is not a thread's id", ErrDeleted, *s.thread)
 	}
 	return nil
+}
+
+// logName is what cursors and shared streams are bound to.
+func (s *Session) logName() string {
+	if s.thread != nil {
+		return s.id + "/" + *s.thread
+	}
+	return s.id
 }
 
 func (s *Session) url(path string, query url.Values) string {
 	q := url.Values{"beta": {"true"}}
 	maps.Copy(q, query)
+	if s.thread != nil {
+		path = "/threads/" + url.PathEscape(*s.thread) + path
+	}
 	return s.client.base + "/v1/sessions/" + url.PathEscape(s.id) + path + "?" + q.Encode()
 }
 

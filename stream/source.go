@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"time"
 
 	"github.com/agentstream/agentstream/internal/follow"
@@ -17,15 +18,28 @@ import (
 	"github.com/agentstream/agentstream/internal/wire"
 )
 
-// A source is a session's three reads, as a [follow.Source]. Its stream is in sse.go.
+// A source is a session's three reads, or a thread's, as a [follow.Source]. Its stream is in sse.go.
 type source struct {
 	session  *Session
 	previews bool
 	turn     bool // see pace.Read
+
+	foundIdle atomic.Bool // a thread's status has been idle
 }
 
 // List implements [follow.Source].
 func (s *source) List(ctx context.Context, q follow.Query) (follow.Page, error) {
+	if s.session.thread == nil {
+		return s.list(ctx, "/events", q)
+	}
+	page, err := s.list(ctx, "/events", follow.Query{Limit: q.Limit, Token: q.Token})
+	if status := statusOf(err); q.Token != "" && status/100 == 4 && !isA[*follow.Temporary](err) {
+		err = fmt.Errorf("%w: %w", follow.ErrBadToken, err)
+	}
+	return page, err
+}
+
+func (s *source) list(ctx context.Context, path string, q follow.Query) (follow.Page, error) {
 	query := url.Values{"limit": {strconv.Itoa(q.Limit)}}
 	if q.Floor > 0 {
 		query.Set("created_at[gte]", time.UnixMicro(q.Floor).UTC().Format(time.RFC3339Nano))
@@ -42,18 +56,32 @@ func (s *source) List(ctx context.Context, q follow.Query) (follow.Page, error) 
 	if q.Token != "" {
 		query.Set("page", q.Token)
 	}
-	return get(ctx, s, s.session.url("/events", query), func(r reply, asked time.Time) (page follow.Page, err error) {
+	return get(ctx, s, s.session.url(path, query), func(r reply, asked time.Time) (page follow.Page, err error) {
 		page.Asked, page.Date = asked, r.date
 		if page.Events, page.Next, err = wire.Page(r.body); q.Backwards {
 			slices.Reverse(page.Events)
+		}
+		for i := 0; s.session.thread != nil && i < len(page.Events); i++ {
+			wire.InThread(&page.Events[i], *s.session.thread)
 		}
 		return page, err
 	})
 }
 
-// Status implements [follow.Source].
+// Status implements [follow.Source]. A thread that stays idle may do so because its session is over.
 func (s *source) Status(ctx context.Context) (follow.Status, error) {
-	return get(ctx, s, s.session.url("", nil), func(r reply, asked time.Time) (follow.Status, error) {
+	status, err := s.statusOf(ctx, s.session)
+	if err != nil || s.session.thread == nil || !status.Idle || !s.foundIdle.Swap(true) {
+		return status, err
+	}
+	if whole, err := s.statusOf(ctx, s.session.client.Session(s.session.id)); err != nil || whole.Terminated {
+		return whole, err
+	}
+	return status, nil
+}
+
+func (s *source) statusOf(ctx context.Context, of *Session) (follow.Status, error) {
+	return get(ctx, s, of.url("", nil), func(r reply, asked time.Time) (follow.Status, error) {
 		name, archived := scan.Value(r.body).Get("status").String(), scan.Value(r.body).Get("archived_at").Bytes()
 		status := follow.Status{Asked: asked, Terminated: name == "terminated" || len(archived) > 0}
 		if updated := scan.Value(r.body).Get("updated_at").String(); updated != scan.Value(r.body).Get("created_at").String() {
@@ -154,6 +182,6 @@ func (s *Session) notifier(ctx context.Context) func(follow.Notice) {
 		} else if n.Err == nil {
 			kind = Recovered
 		}
-		s.client.notify(ctx, Notice{Kind: cmp.Or(kind, Retrying), SessionID: s.id, Err: n.Err, Delay: n.Delay, Events: n.Recovered})
+		s.client.notify(ctx, Notice{Kind: cmp.Or(kind, Retrying), SessionID: s.id, ThreadID: *cmp.Or(s.thread, new("")), Err: n.Err, Delay: n.Delay, Events: n.Recovered})
 	}
 }

@@ -40,7 +40,7 @@ func (s *source) Open(ctx context.Context) (follow.Stream, error) {
 		defer cancel(nil)
 		defer resp.Body.Close()
 		defer context.AfterFunc(ctx, func() { _ = resp.Body.Close() })() // for transports that ignore the context
-		return c.readStream(resp, send)
+		return s.readStream(resp, send)
 	}}, nil
 }
 
@@ -49,7 +49,11 @@ func (s *source) handshake(ctx context.Context, cancel context.CancelCauseFunc) 
 	if s.previews {
 		query["event_deltas[]"] = []string{"agent.message", "agent.thinking"}
 	}
-	req, err := c.newRequest(ctx, http.MethodGet, s.session.url("/events/stream", query), nil)
+	path := "/events/stream"
+	if s.session.thread != nil {
+		path = "/stream"
+	}
+	req, err := c.newRequest(ctx, http.MethodGet, s.session.url(path, query), nil)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +78,8 @@ func (s *source) handshake(ctx context.Context, cancel context.CancelCauseFunc) 
 }
 
 // readStream hands over a response's frames until it ends, and returns why it did.
-func (c *Client) readStream(resp *http.Response, send func(follow.Chunk) error) (err error) {
+func (s *source) readStream(resp *http.Response, send func(follow.Chunk) error) (err error) {
+	c := s.session.client
 	var body io.Reader = resp.Body
 	switch encoding := strings.ToLower(resp.Header.Get("Content-Encoding")); encoding {
 	case "", "identity":
@@ -84,7 +89,7 @@ func (c *Client) readStream(resp *http.Response, send func(follow.Chunk) error) 
 		return fmt.Errorf("stream: the stream has Content-Encoding %q, though none was asked for; a gateway must pass it on as it is", c.redact(encoding))
 	}
 	if err == nil {
-		err = wire.Frames(body, func(frames []string) error { return send(c.decode(frames)) })
+		err = wire.Frames(body, func(frames []string) error { return send(s.decode(frames)) })
 	}
 	switch frame, isFrame := errors.AsType[wire.ErrorFrame](err); {
 	case isFrame:
@@ -98,7 +103,7 @@ func (c *Client) readStream(resp *http.Response, send func(follow.Chunk) error) 
 }
 
 // decode parses frames when they are asked for, so that the next are cut meanwhile.
-func (c *Client) decode(frames []string) (chunk follow.Chunk) {
+func (s *source) decode(frames []string) (chunk follow.Chunk) {
 	for _, frame := range frames {
 		chunk.Size += len(frame)
 	}
@@ -109,7 +114,10 @@ func (c *Client) decode(frames []string) (chunk follow.Chunk) {
 			// go-sse makes a new string for each frame. Copying it would cost over a tenth of an event's time.
 			err := parser.Event(unsafe.Slice(unsafe.StringData(frame), len(frame)), &e)
 			if err == nil && e.Type == "error" {
-				err = c.apiError(e.Raw)
+				err = s.session.client.apiError(e.Raw)
+			}
+			if thread := s.session.thread; thread != nil {
+				wire.InThread(&e, *thread)
 			}
 			if err != nil {
 				yield(nil, streamFailure(err))

@@ -19,6 +19,8 @@ type Config struct {
 	// Relayed says that the Source's stream is not the API's, so that it is not checked for
 	// silence and its drops are not reported. It may be another Follower's log.
 	Relayed bool
+	// Unfiltered says that the list ignores a floor, so that passes start from a page token.
+	Unfiltered bool
 }
 
 // A Notice reports a drop, a retry, or events recovered from the list.
@@ -48,6 +50,7 @@ type Follower struct {
 	status    status
 	silence   silence
 	anchoring bool // the floor is being looked for
+	trail     backfill.Trail
 
 	trouble error // the last failure, until a read succeeds
 	err     error // ends the Log
@@ -86,6 +89,9 @@ func (f *Follower) Next(ctx context.Context, until time.Time) ([]backfill.Event,
 	}
 	events := f.merge.Ready()
 	f.status.see(events)
+	if f.Unfiltered && !f.Relayed {
+		f.keepUp(events)
+	}
 	return events, f.state(), nil
 }
 

@@ -1,6 +1,12 @@
 package follow
 
-import "time"
+import (
+	"errors"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/wire"
+)
 
 // startPass starts a pass if the merge wants one. One runs at a time.
 func (f *Follower) startPass(now time.Time) (next time.Time) {
@@ -14,8 +20,11 @@ func (f *Follower) startPass(now time.Time) (next time.Time) {
 		return next
 	}
 	if f.merge.Anchored() {
-		floor := f.merge.Begin(now)
-		f.reads.Go(func() { f.readPass(floor) })
+		q := Query{Floor: f.merge.Begin(now)}
+		if f.Unfiltered {
+			q.Token = f.trail.Begin(q.Floor)
+		}
+		f.reads.Go(func() { f.readPass(q) })
 	} else {
 		f.anchoring = true
 		f.reads.Go(f.readAnchor)
@@ -36,17 +45,36 @@ func (f *Follower) readAnchor() {
 	})
 }
 
-// readPass reads one page ahead of the reader.
-func (f *Follower) readPass(floor int64) {
-	for page, err := range f.reader().Pages(f.ctx, Query{Floor: floor}) {
+// readPass reads one page ahead of the reader. If its first token has been kept for too long, it starts from the top.
+func (f *Follower) readPass(q Query) {
+	for page, err := range f.reader().Pages(f.ctx, q) {
+		if q.Token != "" && errors.Is(err, ErrBadToken) {
+			if f.report(func(time.Time) { f.trail = backfill.Trail{}; f.trail.Begin(q.Floor) }) {
+				f.readPass(Query{Floor: q.Floor})
+			}
+			return
+		}
 		if err != nil {
 			f.fail(err)
 			return
 		}
 		received := time.Now()
-		if !f.report(func(now time.Time) { f.takePage(page, received, now) }) {
+		if q.Token = ""; !f.report(func(now time.Time) { f.takePage(page, received, now) }) {
 			return
 		}
+	}
+}
+
+// keepUp has the list read now and then while the stream does the work, so that the trail is never far behind.
+func (f *Follower) keepUp(events []backfill.Event) {
+	carried := 0
+	for i := range events {
+		if events[i].Stamp != 0 && events[i].Via == backfill.Carried {
+			carried++
+		}
+	}
+	if carried > 0 && f.trail.Carried(carried, wire.MaxPage) {
+		f.merge.Look(time.Now())
 	}
 }
 
@@ -56,7 +84,10 @@ func (f *Follower) takePage(page Page, received, now time.Time) {
 		f.trouble = nil
 	}
 	f.merge.Clock(page.Date, received)
-	if f.merge.Page(page.Events, page.Asked, now); page.Next != "" {
+	if f.merge.Page(page.Events, page.Asked, now); f.Unfiltered {
+		f.trail.Page(page.Events, page.Next, f.merge.Floor())
+	}
+	if page.Next != "" {
 		return
 	}
 	recovered := f.merge.End(now)

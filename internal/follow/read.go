@@ -67,8 +67,8 @@ func (r Reader) Pages(ctx context.Context, q Query) iter.Seq2[Page, error] {
 	q.Limit = min(cmp.Or(q.Limit, wire.MaxPage), wire.MaxPage)
 	empty := 0
 	return backfill.Pages(func(token string) (Page, string, error) {
-		if q.Token = token; token != "" {
-			q.Limit = min(2*q.Limit, wire.MaxPage)
+		if token != "" {
+			q.Token, q.Limit = token, min(2*q.Limit, wire.MaxPage)
 		}
 		page, err := r.page(ctx, &q)
 		if empty++; len(page.Events) > 0 {

@@ -100,6 +100,9 @@ type Refusal struct{ Err error }
 func (r *Refusal) Error() string { return r.Err.Error() }
 func (r *Refusal) Unwrap() error { return r.Err }
 
+// ErrBadToken wraps the refusal of a page that was asked for by its token.
+var ErrBadToken = errors.New("stream: the server refused its own page token")
+
 // ErrUnreachable means that the API never answered.
 var ErrUnreachable = errors.New("stream: cannot reach the API")
 

@@ -123,6 +123,9 @@ func FirstTurn(session string) Position {
 	return Position{seed: seedOf(session), phase: phaseTaken, flags: inTurn}
 }
 
+// ThreadStart returns the start of a thread's log. A thread is made for a task, so an empty log has yet to begin.
+func ThreadStart(thread string) Position { return Position{seed: seedOf(thread), phase: phaseTaken} }
+
 // AfterIdle returns the place just after a listed idle, as if a log had begun with it. ran is
 // the stamp at which the idle's turn last began to run, or 0. Nothing from before the idle is
 // yielded, so the overlap only has to find the idle itself, and need not reach past ran.
@@ -153,7 +156,7 @@ func Open(cursor, session string) (Position, error) {
 	}
 	be := binary.BigEndian
 	if be.Uint32(b[cursorPayload:]) != checksum(p.seed, b[:cursorPayload]) {
-		return p, fmt.Errorf("%w: it is damaged, or from another session", ErrCursor)
+		return p, fmt.Errorf("%w: it is damaged, or from another session or thread", ErrCursor)
 	}
 	p.phase, p.flags, p.open = phase(b[1]), flags(b[2]), b[3]
 	p.first, p.start = backfill.Key(be.Uint64(b[8:])), int64(be.Uint64(b[16:]))

@@ -208,6 +208,15 @@ func (r *Reader) Yielded(key backfill.Key) bool { return r.window.Has(key) }
 // Edge says, during a yield, whether the event starts or ends a turn.
 func (r *Reader) Edge() Edge { return r.edge }
 
+// OfSubagent says, during a yield, whether the event is the status of a thread that is known to be a subagent's.
+func (r *Reader) OfSubagent(e *backfill.Event) bool {
+	if e.Kind != backfill.ThreadRunning && e.Kind != backfill.ThreadStopped {
+		return false
+	}
+	_, known := r.session.work.jobs[subject(e, "session_thread_id")]
+	return known
+}
+
 // Repeating says, during a yield, whether the event is of a cursor's window that could not be matched.
 func (r *Reader) Repeating() bool { return r.unmatched != nil && r.matcher == nil }
 

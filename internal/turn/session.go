@@ -125,6 +125,8 @@ func (s *session) takesPrompt(e *backfill.Event) bool {
 // seeInput takes an input at its place in the log: a prompt only once it is taken up.
 func (s *session) seeInput(e *backfill.Event) {
 	switch {
+	case e.Answers != 0 && e.NamesThread:
+		s.work.routed(e)
 	case e.Stamp != 0 && e.Stamp < s.statusAt && e.Via == backfill.Listed:
 		// The stream did not carry its stamp, and its place is past.
 	case e.Kind == backfill.Interrupt && !s.phase.resting():

@@ -69,6 +69,16 @@ func (w *work) see(e *backfill.Event) {
 	}
 }
 
+// routed takes an answer that names a thread. Only a subagent's does, whose creation may be long forgotten.
+func (w *work) routed(answer *backfill.Event) {
+	thread := subject(answer, "session_thread_id")
+	if thread == w.primary {
+		w.primary = 0
+	}
+	w.justStopped = 0
+	w.change(&backfill.Event{Kind: backfill.ThreadCreated, Stamp: cmp.Or(answer.Stamp, answer.Floor)}, thread, false, true)
+}
+
 // notSubagent takes a thread for the session's own, unless the log has shown otherwise.
 func (w *work) notSubagent(thread backfill.Key) {
 	if w.primary == 0 && !w.jobs[thread].created {

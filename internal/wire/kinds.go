@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/scan"
 )
 
 type eventType struct {
@@ -58,3 +59,20 @@ func typeOf(name []byte) eventType {
 
 // KindOf returns the kind that goes with an event's type.
 func KindOf(name string) backfill.Kind { return typeOf([]byte(name)).kind }
+
+// InThread gives an event the kind that it has in a thread's own log. There the thread's statuses
+// play the part of the session's, which say nothing of it unless the session is over.
+func InThread(e *backfill.Event, threadID string) {
+	switch e.Kind {
+	case backfill.Running, backfill.Rescheduled, backfill.Blocked, backfill.Idle:
+		e.Kind = backfill.Other
+	case backfill.ThreadRunning, backfill.ThreadStopped:
+		if e.NamesThread && scan.Value(e.Raw).Get("session_thread_id").String() != threadID {
+			return
+		}
+		e.Kind = KindOf(strings.Replace(e.Type, "thread_", "", 1))
+		if e.Kind == backfill.Idle && blocks(scan.Value(e.Raw).Get("stop_reason")) {
+			e.Kind = backfill.Blocked
+		}
+	}
+}

@@ -143,15 +143,15 @@ func (p *Parser) event(e *backfill.Event) error {
 	if end-start > MaxEvent {
 		return errTooLong
 	}
-	e.Raw = p.text[start:end:end]
+	e.Raw, e.NamesThread = p.text[start:end:end], len(thread.Bytes()) > 0
 
 	switch {
 	case e.Kind.Preview():
 		e.Key = backfill.KeyOf(previewed.Bytes())
 		return nil
-	case e.Kind == backfill.Idle && string(stopReason.Get("type").Bytes()) == "requires_action":
+	case e.Kind == backfill.Idle && blocks(stopReason):
 		e.Kind = backfill.Blocked
-	case e.Kind == backfill.Work && len(thread.Bytes()) > 0 && strings.HasSuffix(e.Type, "tool_use"):
+	case e.Kind == backfill.Work && e.NamesThread && strings.HasSuffix(e.Type, "tool_use"):
 		e.Kind = backfill.Other // a subagent's call can reach an idle session
 	case call != 0 && (strings.HasSuffix(e.Type, "tool_result") || e.Type == "user.tool_confirmation"):
 		e.Answers = call
@@ -163,6 +163,10 @@ func (p *Parser) event(e *backfill.Event) error {
 		}
 	}
 	return nil
+}
+
+func blocks(stopReason scan.Value) bool {
+	return string(stopReason.Get("type").Bytes()) == "requires_action"
 }
 
 // identity hashes an event's id, or, with no id, its content, however that is spelled.

@@ -14,7 +14,8 @@ import (
 // A call is a tool call in a session's log, whether a Turn or Emit wrote it.
 type call struct {
 	id, typ    string
-	asks       bool // for a confirmation
+	log        *Session // of the turn that made it, if one did
+	asks       bool     // for a confirmation
 	selfHosted bool
 
 	confirmation, result object // the client's first of each
@@ -98,6 +99,8 @@ func (s *Session) vet(inputs []object) error {
 		case "user.interrupt":
 			if stopsTurn(input) {
 				blockers = nil
+			} else if thread := s.thread(text(input["session_thread_id"])); thread != nil && thread.status() == "terminated" {
+				return errors.New("the thread is terminated")
 			}
 		case "user.message", "user.define_outcome":
 			if s.paused {

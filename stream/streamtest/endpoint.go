@@ -16,6 +16,12 @@ func (s *Server) routes() http.Handler {
 	mux.Handle("POST /v1/sessions/{id}/events", s.endpoint(OpSend, s.serveSend))
 	mux.Handle("GET /v1/sessions/{id}/events", s.endpoint(OpList, s.serveList))
 	mux.Handle("GET /v1/sessions/{id}/events/stream", s.endpoint(OpStream, s.serveStream))
+	const thread = "/v1/sessions/{id}/threads/{thread}"
+	mux.Handle("GET /v1/sessions/{id}/threads", s.endpoint(OpList, s.serveThreads))
+	mux.Handle("GET "+thread, s.endpoint(OpGet, s.ofThread(s.serveThread)))
+	mux.Handle("GET "+thread+"/events", s.endpoint(OpList, s.ofThread(s.serveList, "limit", "page")))
+	mux.Handle("GET "+thread+"/stream", s.endpoint(OpStream, s.ofThread(s.serveStream, "event_deltas[]")))
+	mux.Handle("POST "+thread+"/archive", s.endpoint(OpSend, s.ofThread(s.serveArchiveThread)))
 	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) { refuse(w, http.StatusNotFound, "no such endpoint") })
 	return mux
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -115,6 +116,12 @@ func (s *Session) accept(inputs []object) (accepted []json.RawMessage) {
 				fields["max_iterations"] = 3
 			}
 		}
+		c := s.callOf(fields)
+		ofSubagent := c != nil && c.log != nil && c.log != s
+		if ofSubagent {
+			fields["session_thread_id"] = c.log.ID
+			c.log.emit(0, maps.Clone(fields)) // its copy has another id
+		}
 		e := s.insert(fields)
 		e.queuedRaw = mustJSON(fields)
 		accepted = append(accepted, e.queuedRaw)
@@ -128,23 +135,26 @@ func (s *Session) accept(inputs []object) (accepted []json.RawMessage) {
 			continue
 		}
 		s.commit(e, 0)
-		if c := s.callOf(fields); c != nil {
+		switch thread := s.thread(text(fields["session_thread_id"])); {
+		case c != nil:
 			c.answer(fields)
-		} else if stopsTurn(fields) {
+		case stopsTurn(fields):
 			s.interrupt()
+		case thread != nil && thread.run == "" && thread.turn != nil:
+			thread.interrupt()
 		}
 	}
-	if s.turn != nil {
-		select {
-		case s.turn.news <- struct{}{}:
-		default:
-		}
+	for _, log := range append([]*Session{s}, s.threads...) {
+		log.nudge()
 	}
 	s.startTurn()
 	return accepted
 }
 
 func (s *Session) interrupt() {
+	for _, thread := range s.threads {
+		thread.interrupt()
+	}
 	for _, c := range slices.Concat(s.open, s.blockers) {
 		c.closed = c.closed || c.waits()
 	}

@@ -69,13 +69,24 @@ func parseListQuery(values url.Values) (q listQuery, err error) {
 }
 
 func (s *Server) serveList(w http.ResponseWriter, r *http.Request, session *Session) {
-	q, err := parseListQuery(r.URL.Query())
+	values, ofThread := r.URL.Query(), r.PathValue("thread") != ""
+	if ofThread && values.Has("page") && !s.opts.RepeatPageToken {
+		token, ok := s.undated(values.Get("page"))
+		if values.Set("page", token); !ok {
+			refuse(w, http.StatusBadRequest, "page: the token is not valid, or has expired")
+			return
+		}
+	}
+	q, err := parseListQuery(values)
 	if err != nil {
 		refuse(w, http.StatusBadRequest, err.Error())
 		return
 	}
 	s.mu.Lock()
 	rows, next := s.page(session.rows(q), q)
+	if ofThread && !s.opts.RepeatPageToken {
+		next = datedToken(next)
+	}
 	body := bytes.NewBufferString(`{"data":[`)
 	for i, row := range rows {
 		if i > 0 {

@@ -33,6 +33,8 @@ type Options struct {
 	// that turn's idle, or never if the turn is interrupted. Servers that do so also
 	// have InsertionOrder and [EchoUnstamped].
 	StampAfterTurn bool
+	// TokenLife is how long a page token of a thread's list is taken. Zero means for ever.
+	TokenLife time.Duration
 
 	PageLimit        int  // caps the limit of a list
 	EmptyPages       bool // an empty page, with a next_page, comes before each page
@@ -86,7 +88,7 @@ const (
 	DropSilence             // it stays open, and carries only pings
 )
 
-// An Op is one of the API's calls.
+// An Op is one of the API's calls, for a session or for a thread. Listing threads is OpList.
 type Op string
 
 // The calls that a [Server] answers.

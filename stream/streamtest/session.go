@@ -6,13 +6,21 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/agentstream/agentstream/internal/scan"
 )
 
-// A Session is one session of a [Server]. A test can let the agent write its
-// log, or write it with [Session.Emit].
+// A Session is one session of a [Server], or one of a session's [Session.Threads]. A test can
+// let the agent write its log, or write it with [Session.Emit] or [Session.Replay].
 type Session struct {
-	// ID is the session's id.
+	// ID is the session's id, or the thread's.
 	ID string
+
+	parent    *Session // nil unless it is a subagent's thread
+	threads   []*Session
+	name, run string // of its agent, and of the workflow run that made it
+	outcome   string // the last that was defined
+	iteration int    // of its next evaluation
 
 	server    *Server
 	created   time.Time
@@ -61,10 +69,13 @@ type statusChange struct {
 	status string
 }
 
+func (s *Server) newLog(id string) *Session {
+	return &Session{ID: id, server: s, name: "streamtest", created: time.Now(), statuses: []statusChange{{status: "idle"}}, calls: map[string]*call{}}
+}
+
 func (s *Server) addSession() *Session {
-	session := &Session{ID: s.newID("sesn"), server: s, created: time.Now(), statuses: []statusChange{{status: "idle"}}}
-	session.calls, session.async = map[string]*call{}, s.opts.AsyncTools
-	s.sessions[session.ID] = session
+	session := s.newLog(s.newID("sesn"))
+	session.async, s.sessions[session.ID] = s.opts.AsyncTools, session
 	return session
 }
 
@@ -84,12 +95,16 @@ func (s *Session) EmitLate(by time.Duration, event string) Event {
 	if err := json.Unmarshal([]byte(event), &members); err != nil || members == nil {
 		panic("streamtest: an event must be a JSON object")
 	}
+	defer s.lock()()
+	return s.emit(by, fieldsOf(members))
+}
+
+func fieldsOf(members map[string]json.RawMessage) object {
 	fields := object{}
 	for name, value := range members {
 		fields[name] = value
 	}
-	defer s.lock()()
-	return s.emit(by, fields)
+	return fields
 }
 
 // Log returns the committed events, in the order of an unbroken stream.
@@ -116,9 +131,13 @@ func (s *Session) Frame(text string) {
 	}
 }
 
-// Archive terminates the session. Open streams are told, and the list is not.
+// Archive terminates the session. Open streams are told, and the list is not. A thread's archive is listed.
 func (s *Session) Archive() {
 	defer s.lock()()
+	if s.parent != nil {
+		s.archiveThread()
+		return
+	}
 	s.archived = time.Now()
 	s.broadcast(s.announcement("session.status_terminated"))
 	s.setStatus("terminated")
@@ -133,6 +152,9 @@ func (s *Session) Delete() {
 	s.deleted = true
 	s.setStatus("terminated")
 	s.drop(DropEOF)
+	for _, thread := range s.threads {
+		thread.drop(DropEOF)
+	}
 }
 
 // announcement makes an event that is streamed and never listed.
@@ -204,16 +226,21 @@ func (s *Session) commit(e *entry, late time.Duration) {
 	}
 
 	s.noteCalls(e)
-	s.used.add(e)
-	switch e.Type {
-	case "session.status_running":
+	if s.used.add(e); s.parent != nil {
+		s.parent.used.add(e)
+	}
+	if e.Type == "user.define_outcome" {
+		s.outcome, s.iteration = scan.Value(e.Raw).Get("outcome_id").String(), 0
+	}
+	switch s.noteThreads(e) {
+	case "running":
 		s.setStatus("running")
 		s.paused = false // as when the budget is raised
-	case "session.status_rescheduled":
+	case "rescheduled":
 		s.setStatus("rescheduling")
-	case "session.status_terminated":
+	case "terminated":
 		s.setStatus("terminated")
-	case "session.status_idle":
+	case "idle":
 		s.setStatus("idle")
 		s.paused = bytes.Contains(e.Raw, []byte(`"budget_reached"`))
 		if s.halted = bytes.Contains(e.Raw, []byte(`"retries_exhausted"`)); s.halted && s.server.opts.FlushQueue {
@@ -248,10 +275,17 @@ func (s *Server) serveGet(w http.ResponseWriter, _ *http.Request, session *Sessi
 }
 
 func (s *Session) describe(asOf time.Time) []byte {
-	fields := object{
-		"type": "session", "id": s.ID, "archived_at": nil, "title": nil, "metadata": object{}, "usage": s.total(),
-		"created_at": s.serverTime(s.created), "updated_at": s.serverTime(s.created),
+	fields := s.state(asOf)
+	fields["type"], fields["id"], fields["title"], fields["metadata"] = "session", s.ID, nil, object{}
+	if s.async {
+		fields["async_tools"] = object{"type": "enabled"}
 	}
+	return mustJSON(fields)
+}
+
+// state returns the fields that describe both a session and a thread.
+func (s *Session) state(asOf time.Time) object {
+	fields := object{"archived_at": nil, "usage": s.total(), "created_at": s.serverTime(s.created), "updated_at": s.serverTime(s.created)}
 	for _, change := range s.statuses {
 		if !change.at.After(asOf) {
 			if fields["status"] = change.status; !change.at.IsZero() {
@@ -259,11 +293,8 @@ func (s *Session) describe(asOf time.Time) []byte {
 			}
 		}
 	}
-	if s.async {
-		fields["async_tools"] = object{"type": "enabled"}
-	}
 	if !s.archived.IsZero() && !s.archived.After(asOf) {
 		fields["archived_at"] = s.serverTime(s.archived)
 	}
-	return mustJSON(fields)
+	return fields
 }

@@ -58,7 +58,12 @@ func (s *Session) subscribe(previews []string) (*subscriber, int) {
 	if s.status() == "terminated" {
 		switch s.server.opts.Terminated {
 		case TerminatedAnnounce:
-			sub.write(s.frame(s.announcement("session.status_terminated")))
+			if s.parent != nil {
+				last := s.committed[len(s.committed)-1]
+				sub.write(s.frame(last.Type, last.Raw))
+			} else {
+				sub.write(s.frame(s.announcement("session.status_terminated")))
+			}
 		case TerminatedEOF:
 			sub.dropped = new(DropEOF)
 		case TerminatedRefuse:

@@ -3,6 +3,7 @@ package streamtest
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 )
@@ -54,10 +55,17 @@ func (t *Turn) call(tools []Tool) []use {
 	batch := make([]use, len(tools))
 	t.step(func(s *Session) {
 		for i, tool := range tools {
-			c := s.calls[s.emit(0, tool.event()).ID]
-			if c == nil { // the session has terminated
+			event := tool.event()
+			id := s.emit(0, maps.Clone(event)).ID
+			if id == "" { // the session has terminated
 				return
 			}
+			if s.parent != nil && !tool.Denied && (tool.Ask || tool.Custom || tool.SelfHosted) {
+				event["id"], event["session_thread_id"] = id, s.ID
+				s.parent.emit(0, event)
+			}
+			c := s.calls[id]
+			c.log = s
 			c.selfHosted, c.closed = tool.SelfHosted && c.typ == "agent.tool_use", tool.Denied
 			batch[i], s.open = use{tool, c}, append(s.open, c)
 		}
@@ -117,27 +125,30 @@ func (u use) resultEvent() object {
 	return object{"type": "agent." + prefix + "tool_result", prefix + "tool_use_id": u.id, "is_error": u.Failed, "content": []object{textBlock(cmp.Or(u.Result, "ok"))}}
 }
 
-// await idles with requires_action while waits says so, and again after each answer that
-// leaves calls open. With async tools, the agent meanwhile answers any message that comes.
+// await waits while waits says so. It idles with requires_action while only the client can help, and again
+// after each answer that leaves calls open. With async tools, the agent meanwhile answers any message that comes.
 func (t *Turn) await(waits func() bool) {
 	s := t.Session
 	for announced := 0; ; { // how many answers the last idle waited for
 		unlock := s.lock()
 		s.open = slices.DeleteFunc(s.open, func(c *call) bool { return !c.waits() })
-		waiting := waits() && !t.Stopped()
+		waiting, blockers := waits() && !t.Stopped(), s.blocking()
 		aside := waiting && s.async && len(s.queue) > 0
 		switch {
 		case t.Stopped():
-		case announced > 0 && (!waiting || aside):
+		case announced > 0 && (!waiting || aside || len(blockers) == 0):
 			announced = 0
-			s.emit(0, object{"type": "session.status_running"})
-		case waiting && !aside && s.answersDue() != announced:
+			s.announce("running", nil)
+		case waiting && !aside && answersDue(blockers) != announced:
 			var ids []string
-			for _, c := range s.open {
+			for _, c := range blockers {
 				ids = append(ids, c.id)
 			}
-			announced = s.answersDue()
-			s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": "requires_action", "event_ids": ids}))
+			announced = answersDue(blockers)
+			s.announce("idle", object{"type": "requires_action", "event_ids": ids})
+		}
+		if s.parent != nil {
+			s.parent.nudge()
 		}
 		nested := *t
 		if aside {
@@ -159,10 +170,23 @@ func (t *Turn) await(waits func() bool) {
 	}
 }
 
-// answersDue counts the open calls. A self-hosted one that asks counts twice, since only an idle shows that it waits again.
-func (s *Session) answersDue() int {
-	n := len(s.open)
-	for _, c := range s.open {
+// blocking returns the calls that wait, its subagents' too, unless one of those is at work.
+func (s *Session) blocking() []*call {
+	calls := slices.Clone(s.open)
+	for _, thread := range s.threads {
+		waiting := slices.DeleteFunc(slices.Clone(thread.open), func(c *call) bool { return !c.waits() })
+		if thread.turn != nil && (len(waiting) == 0 || thread.status() != "idle") {
+			return nil
+		}
+		calls = append(calls, waiting...)
+	}
+	return calls
+}
+
+// answersDue counts calls. A self-hosted one that asks counts twice, since only an idle shows that it waits again.
+func answersDue(calls []*call) int {
+	n := len(calls)
+	for _, c := range calls {
 		if c.selfHosted && c.asks && c.confirmation == nil {
 			n++
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -19,6 +20,7 @@ type Turn struct {
 	Message string
 
 	*playing
+	run string // the workflow run whose phase this is, if any
 }
 
 // playing is the state of a turn, which it shares with those that answer messages while it waits.
@@ -28,10 +30,22 @@ type playing struct {
 	begun  bool
 	reason string
 	taken  []*entry      // with Options.StampAfterTurn: its inputs
-	news   chan struct{} // an input has come
+	news   chan struct{} // an input has come, or a subagent has stopped or gone on
+
+	said    string // the last message
+	agents  []*Subagent
+	working sync.WaitGroup // their scripts
 }
 
-const primaryThread = "sthr_primary"
+// nudge has the turn under way, if any, look again at what it waits for.
+func (s *Session) nudge() {
+	if s.turn != nil {
+		select {
+		case s.turn.news <- struct{}{}:
+		default:
+		}
+	}
+}
 
 // startTurn starts the agent if an input waits for it.
 func (s *Session) startTurn() {
@@ -46,14 +60,11 @@ func (s *Session) startTurn() {
 
 func (t *Turn) play() {
 	s := t.Session
-	thread := func(typ string) object {
-		return object{"type": typ, "session_thread_id": primaryThread, "agent_name": "streamtest"}
-	}
 	t.Wait(s.server.opts.InputDelay)
 	unlock := s.lock()
 	if t.begun = s.status() != "terminated"; t.begun {
 		s.emit(0, object{"type": "session.status_running"})
-		s.emit(0, thread("session.thread_status_running"))
+		s.emit(0, s.threadStatus("running"))
 		if s.server.opts.StampAfterTurn {
 			t.taken, t.Message = s.takeNext()
 		} else {
@@ -63,14 +74,18 @@ func (t *Turn) play() {
 	unlock()
 
 	s.server.opts.Agent(t)
+	if len(t.agents) > 0 {
+		t.Join(t.agents...)
+	}
 	t.await(func() bool { return len(s.open) > 0 })
+	t.working.Wait() // those that were stopped go idle first
 
 	defer s.lock()()
 	t.stop()
 	if s.turn = nil; t.reason != "retries_exhausted" { // which calls outlive
 		s.open = nil
 	}
-	s.emit(0, idle(thread("session.thread_status_idle"), object{"type": t.reason}))
+	s.emit(0, idle(s.threadStatus("idle"), object{"type": t.reason}))
 	s.emit(0, object{"type": "session.usage", "usage": s.total()})
 	s.emit(0, idle(object{"type": "session.status_idle"}, object{"type": t.reason}))
 	for _, e := range t.taken {
@@ -149,6 +164,7 @@ func (t *Turn) SaySlowly(text string, perWord time.Duration) {
 	}
 	defer s.lock()()
 	if !t.Stopped() {
+		t.said = text
 		s.emit(0, object{"type": "agent.message", "id": id, "content": []object{textBlock(text)}})
 	}
 	s.emit(0, object{
@@ -161,7 +177,7 @@ func textBlock(text string) object { return object{"type": "text", "text": text}
 
 // Fail emits a session.error with a retry status. "retrying" lets the turn go on;
 // "exhausted" stops it, and unread messages stay queued until another comes; "terminal"
-// terminates the session.
+// terminates the session. A subagent's thread terminates after either of the last two.
 func (t *Turn) Fail(retryStatus, message string) {
 	s := t.Session
 	defer s.lock()()
@@ -174,7 +190,7 @@ func (t *Turn) Fail(retryStatus, message string) {
 		t.reason = "retries_exhausted"
 		t.stop()
 	case "terminal":
-		s.emit(0, object{"type": "session.status_terminated"})
+		s.announce("terminated", nil)
 	}
 }
 
