@@ -20,6 +20,12 @@
  * @property {unknown} [input]
  * @property {unknown} [event]
  * @property {unknown} [data]
+ * @property {string} [thread]
+ * @property {string} [run]
+ * @property {{id: string, name: string}[]} [phases]
+ * @property {string} [phase]
+ * @property {number} [attempt]
+ * @property {string} [result]
  * @property {string} [stop_reason]
  * @property {string} [code]
  * @property {string} [message]
@@ -43,6 +49,7 @@
  * @property {string} [cursor] Where to resume. With no body and no cursor, the conversation is replayed.
  * @property {number} [turns] Replays only the last so many turns.
  * @property {string} [before] The cursor of an `earlier` line: replays only turns from before it.
+ * @property {string} [thread] Reads a subagent's thread in place of the session, if the handler allows that.
  * @property {boolean} [follow] Goes on across turns, until the session terminates.
  * @property {number} [timeLimit] Milliseconds for the whole read, or 0 for none. The default is 20 minutes, or with `follow` none.
  * @property {number} [silence] Milliseconds with no byte after which a response counts as cut, or 0 for none. The default is 15 seconds.
@@ -86,7 +93,7 @@ export class RelayError extends Error {
  * @returns {AsyncGenerator<Line, void, void>}
  */
 export async function* read(url, options = {}) {
-  const { follow, turns, before, onResume } = options;
+  const { follow, turns, before, thread, onResume } = options;
   const link = new Link(options, options.timeLimit ?? (follow ? 0 : 20 * 60_000));
   const history = new History();
   let cursor = options.body ? "" : (options.cursor ?? "");
@@ -100,7 +107,7 @@ export async function* read(url, options = {}) {
       let cause, ended;
       const from = cursor;
       const posting = cursor ? undefined : post;
-      const query = (await posting?.prepare()) ?? { cursor, follow, turns, before, report: !link.connected || history.down };
+      const query = (await posting?.prepare()) ?? { cursor, follow, turns, before, session_thread: thread, report: !link.connected || history.down };
       const attempt = link.begin();
       history.startResponse();
       try {

@@ -81,7 +81,9 @@ func (enc *Encoder) Encode(event stream.Event) error {
 		if i < len(enc.texts) {
 			text = enc.texts[i]
 		}
-		line.ID, line.Cursor = cmp.Or(line.ID, event.ID), ""
+		if line.ID, line.Cursor = cmp.Or(line.ID, event.ID), ""; relay.InThread(&event) {
+			line.Thread = event.ThreadID
+		}
 		if i == len(lines)-1 && stored {
 			line.Cursor, enc.overlaps = event.Cursor(), false
 		}
@@ -91,11 +93,7 @@ func (enc *Encoder) Encode(event stream.Event) error {
 		return err
 	}
 	enc.last = event
-	if reason, ok := event.StopReason(); ok {
-		enc.stopReason = reason.Type
-	} else if event.Type == "session.status_terminated" {
-		enc.stopReason = "terminated"
-	}
+	enc.stopReason = cmp.Or(relay.StopReasonOf(&event), enc.stopReason)
 	return nil
 }
 
@@ -137,6 +135,7 @@ var spellings = [...]struct{ typ, kind string }{
 	relay.Answered:    {TypeStatus, "answered"},
 	relay.ToolResult:  {TypeStatus, "tool_result"},
 	relay.Interrupted: {TypeStatus, "interrupted"},
+	relay.Progressed:  {TypeStatus, ""},
 	relay.Trouble:     {TypeStatus, "session_error"},
 }
 
@@ -148,9 +147,15 @@ func (enc *Encoder) addLineOf(u *relay.Update) {
 			return
 		}
 	case relay.User, relay.Delta, relay.Message:
-		text, line.Attachments = u.Text, u.Attachments
+		if text, line.Attachments = u.Text, u.Attachments; u.OK {
+			line.Kind = "outcome"
+		}
+	case relay.Progressed:
+		p := u.Progress
+		line.Kind, line.Thread, line.Run, line.Name = p.Kind, p.Thread, p.Run, p.Name
+		line.Phases, line.Phase, line.Attempt, line.Result = p.Phases, p.Phase, p.Attempt, p.Result
 	case relay.ToolUse, relay.Confirm, relay.CustomTool:
-		line.Name, line.Label, line.Input = u.Call.Name, u.Label(), u.Call.Input
+		line.Name, line.Label, line.Input, line.Thread = u.Call.Name, u.Label(), u.Call.Input, u.Call.ThreadID
 	case relay.Answered, relay.ToolResult:
 		line.ToolUseID, line.OK = u.Call.ID, u.OK
 	case relay.Trouble:

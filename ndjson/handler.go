@@ -21,6 +21,10 @@ type HandlerOptions struct {
 	// Previews streams messages as they are written, in delta lines.
 	Previews bool
 
+	// Threads lets a client read the threads of its own session, with GET ?session_thread=…. It then
+	// sees each subagent's tasks, messages and reports, and the names of its tools.
+	Threads bool
+
 	// Prompt builds a turn's input from a POST of your own design, in place of {"message":…}. It runs
 	// after resolve, for any body but an interrupt or an answer. If it makes another input of a
 	// repeated POST, that is not sent either, but its client hears only send_unknown.
@@ -44,6 +48,7 @@ type HandlerOptions struct {
 //	GET                                     replays the conversation, and the running turn to its end
 //	GET ?cursor=…                           resumes
 //	GET ?follow=1&turns=10                  replays the last ten turns, and goes on across turns
+//	GET ?session_thread=…                   reads a subagent's thread; only with [HandlerOptions.Threads]
 //	POST {"interrupt":true}                 204
 //	POST {"confirm":{"id":…,"allow":…}}     204; "reason" may explain a refusal
 //	POST {"tool_result":{"id":…,"text":…}}  204; only with [HandlerOptions.ToolResults]
@@ -83,6 +88,8 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return err
 		case r.Method == http.MethodPost:
 			return h.post(w, x, out, q.messageID)
+		case q.thread != "" && !h.Threads:
+			return relay.BadRequest("This endpoint does not serve threads.").With(http.StatusForbidden)
 		case q.ended:
 			return noContent(w, nil)
 		case q.messageID != "":
@@ -149,6 +156,9 @@ func get(x *relay.Exchange, out *response, q query) error {
 	source := func(ctx context.Context) iter.Seq2[stream.Event, error] {
 		if q.report {
 			_ = out.say(Line{Type: TypeHeartbeat})
+		}
+		if q.thread != "" {
+			return x.ThreadEvents(ctx, q.thread, q.cursor, opts...)
 		}
 		if err := findStart(ctx, session, out, q); err != nil {
 			return func(yield func(stream.Event, error) bool) { yield(stream.Event{}, err) }

@@ -48,7 +48,8 @@ const (
 type Line struct {
 	Type string `json:"type"`
 	// Kind is, for a status: thinking, tool_use, tool_result, session_error, answered, interrupted,
-	// upstream_down, upstream_up or no_session. For an action it is confirm or custom_tool.
+	// upstream_down, upstream_up, no_session, or that of a [relay.Progress]. For an action it is
+	// confirm or custom_tool, and for a user's line it is outcome or empty.
 	Kind       string          `json:"kind,omitempty"`
 	ID         string          `json:"id,omitempty"` // of the event that the line was made from
 	Text       string          `json:"text,omitempty"`
@@ -66,6 +67,14 @@ type Line struct {
 	Cursor     stream.Cursor   `json:"cursor,omitempty"`
 
 	Attachments []relay.Attachment `json:"attachments,omitempty"`
+
+	// Thread is the subagent's that the line is from or about. The others are those of a [relay.Progress].
+	Thread  string         `json:"thread,omitempty"`
+	Run     string         `json:"run,omitempty"`
+	Phases  []stream.Phase `json:"phases,omitempty"`
+	Phase   string         `json:"phase,omitempty"`
+	Attempt int            `json:"attempt,omitempty"`
+	Result  string         `json:"result,omitempty"`
 }
 
 func (l *Line) closing() bool {
@@ -109,6 +118,18 @@ func (l *Line) appendTo(buf []byte, text relay.Text) []byte {
 	w.json(`,"input":`, l.Input)
 	w.json(`,"event":`, l.Event)
 	w.json(`,"data":`, l.Data)
+	w.text(`,"thread":`, l.Thread, false)
+	w.text(`,"run":`, l.Run, false)
+	if len(l.Phases) > 0 {
+		phases, _ := json.Marshal(l.Phases) // they have only strings
+		w.json(`,"phases":`, phases)
+	}
+	w.text(`,"phase":`, l.Phase, false)
+	if l.Attempt != 0 {
+		w.RawStr(`,"attempt":`)
+		w.Int(l.Attempt)
+	}
+	w.text(`,"result":`, l.Result, false)
 	w.text(`,"stop_reason":`, l.StopReason, false)
 	w.text(`,"code":`, l.Code, false)
 	w.text(`,"message":`, l.Message, false)
@@ -197,6 +218,20 @@ func (l *Line) set(name string, value scan.Value) {
 		l.Event = bytes.Clone(value)
 	case "data":
 		l.Data = bytes.Clone(value)
+	case "thread":
+		l.Thread = value.String()
+	case "run":
+		l.Run = value.String()
+	case "phases":
+		if json.Unmarshal(value, &l.Phases) != nil {
+			l.Phases = nil
+		}
+	case "phase":
+		l.Phase = value.String()
+	case "attempt":
+		l.Attempt = int(value.Int())
+	case "result":
+		l.Result = value.String()
 	case "stop_reason":
 		l.StopReason = value.String()
 	case "code":

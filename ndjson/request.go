@@ -19,6 +19,7 @@ const maxMessageID = 200
 // A query is what a request asks for, apart from its body.
 type query struct {
 	cursor, before stream.Cursor
+	thread         string
 	turns          int // less than zero for all
 	follow         bool
 	report         bool // the client wants to hear at once that the relay is there, and when the upstream is
@@ -51,7 +52,7 @@ func parseQuery(r *http.Request, sse *frames) (q query, err error) {
 	}
 	q = query{
 		cursor: stream.Cursor(text("cursor")), before: stream.Cursor(text("before")), turns: number("turns"),
-		follow: flag("follow"), report: flag("report"), messageID: text("message_id"),
+		follow: flag("follow"), report: flag("report"), messageID: text("message_id"), thread: text("session_thread"),
 	}
 	if q.messageID != "" {
 		q.age = time.Duration(number("age")) * time.Millisecond
@@ -65,6 +66,8 @@ func parseQuery(r *http.Request, sse *frames) (q query, err error) {
 		err = relay.BadRequest("The query string is malformed.")
 	case q.follow && q.before != "":
 		err = relay.BadRequest(`"follow" cannot go with "before".`)
+	case q.thread != "" && (q.turns >= 0 || q.before != ""):
+		err = relay.BadRequest(`"session_thread" cannot go with "turns" or "before".`)
 	case q.age < 0 && err == nil:
 		err = relay.BadRequest("A message must be sent with POST. A redirect may have made this a GET.")
 	}

@@ -115,6 +115,24 @@ func (x *Exchange) Events(ctx context.Context, after stream.Cursor, opts ...stre
 	}
 }
 
+// ThreadEvents is [stream.Thread.Events], for a thread of the caller's session that the client has named.
+func (x *Exchange) ThreadEvents(ctx context.Context, id string, after stream.Cursor, opts ...stream.Option) iter.Seq2[stream.Event, error] {
+	return func(yield func(stream.Event, error) bool) {
+		if x.session == nil {
+			yield(stream.Event{}, noThread)
+			return
+		}
+		for event, err := range x.session.Thread(id).Events(ctx, x.loopOptions(opts, stream.After(after))...) {
+			if errors.Is(err, stream.ErrDeleted) {
+				err = noThread
+			}
+			if !yield(event, err) {
+				return
+			}
+		}
+	}
+}
+
 func (x *Exchange) loopOptions(given []stream.Option, own ...stream.Option) []stream.Option {
 	return append(x.endpoint.options(append(own, stream.TimeLimit(x.endpoint.opts.TimeLimit))...), given...)
 }

@@ -50,6 +50,7 @@ var (
 	rejected        = Failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request. A tool call may be waiting, or the session may be over.", false}
 	callWaits       = Failure{http.StatusUnprocessableEntity, "rejected", "A tool call is waiting. Answer it, or stop the turn, first.", false}
 	sendUnknown     = Failure{http.StatusBadGateway, "send_unknown", "The input may or may not have been sent.", false}
+	noThread        = Failure{http.StatusNotFound, "no_thread", "The session has no such thread.", false}
 	crossSite       = Failure{http.StatusForbidden, "cross_site", "Cross-site requests are refused.", false}
 	stoppedFirst    = Failure{http.StatusConflict, "stopped", "The message was stopped before it was sent.", false}
 )
@@ -59,7 +60,7 @@ var knownFailures = []struct {
 	err error
 	Failure
 }{
-	{stream.ErrCursor, Failure{http.StatusBadRequest, "bad_cursor", "The cursor is damaged or belongs to another session.", false}},
+	{stream.ErrCursor, Failure{http.StatusBadRequest, "bad_cursor", "The cursor is damaged or belongs to another session or thread.", false}},
 	{stream.ErrDeleted, Failure{http.StatusNotFound, "session_deleted", "The session does not exist.", false}},
 	{stream.ErrKeyReused, Failure{http.StatusConflict, "id_reused", "The message's id has been used for another message.", false}},
 	{stream.ErrNotProcessed, Failure{http.StatusConflict, "not_processed", "The session stopped without taking up the input.", false}},

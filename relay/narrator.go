@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
+	"github.com/agentstream/agentstream/internal/scan"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -14,7 +16,7 @@ type Kind uint8
 const (
 	TurnStart   Kind = iota + 1
 	TurnEnd          // Text is the stop reason, or "terminated"
-	User             // a user's message: Text, Attachments
+	User             // a user's message: Text, Attachments. OK says that it is an outcome's description
 	Writing          // the agent's message with this ID begins, or a shared stream repeats it from its start
 	Delta            // Text is the next piece of it
 	Discard          // it will not come
@@ -25,7 +27,8 @@ const (
 	CustomTool       // Call waits for the client's result. It may have had a Confirm
 	Answered         // Call.ID was allowed, if OK, or denied
 	ToolResult       // Call.ID has a result, which is an error unless OK
-	Interrupted      //
+	Interrupted      // the whole session was
+	Progressed       // Progress
 	Trouble          // Text tells of a session.error, which is not an end
 )
 
@@ -38,6 +41,7 @@ type Update struct {
 	Text        Text
 	Call        stream.ToolCall
 	Attachments []Attachment
+	Progress    *Progress
 }
 
 // Label returns a name for Call that people can be shown.
@@ -51,6 +55,8 @@ func (u *Update) Label() string {
 // A Narrator turns the events of one response into updates. No tool result, system message or upstream
 // error text is in them, and no tool input except that of a call which needs confirming. The zero
 // value is ready to use.
+//
+// In a thread's own log, each task is a User, each report a Message, and each call a ToolUse.
 type Narrator struct {
 	// CustomInput keeps the input of a CustomTool.
 	CustomInput bool
@@ -72,19 +78,44 @@ func (n *Narrator) Append(updates []Update, event *stream.Event) []Update {
 		}
 	}
 	if event.EndsTurn() {
-		reason := "terminated"
-		if stop, ok := event.StopReason(); ok {
-			reason = stop.Type
-		}
-		updates = append(updates, Update{Kind: TurnEnd, ID: event.ID, Text: Quote(reason)})
+		updates = append(updates, Update{Kind: TurnEnd, ID: event.ID, Text: Quote(StopReasonOf(event))})
 	}
 	return updates
 }
 
+// InThread reports whether an event is from a thread's own log.
+func InThread(event *stream.Event) bool { return event.ThreadID != "" && !event.CrossPosted() }
+
+// StopReasonOf returns why the session has stopped at an event, or in a thread's own log the thread. It is
+// "terminated" for a termination, and empty for an event that is neither that nor an idle.
+func StopReasonOf(event *stream.Event) string {
+	if reason, ok := event.StopReason(); ok && !InThread(event) {
+		return reason.Type
+	}
+	if event.Type == "session.status_terminated" || event.Type == "session.thread_status_terminated" && InThread(event) {
+		return "terminated"
+	}
+	if InThread(event) {
+		status, _ := event.ThreadStatus()
+		return status.StopReason.Type
+	}
+	return ""
+}
+
+// inThread has, for some types of event, the one whose part they play in a thread's own log.
+var inThread = map[string]string{
+	"agent.thread_message_received": "user.message", "agent.thread_message_sent": "agent.message",
+	"session.thread_status_running": "session.status_running", "session.thread_status_idle": "session.status_idle",
+	"session.thread_status_terminated": "session.status_terminated",
+}
+
 // appendOwn leaves out the custom calls that an event allows. One has no update until it waits for something.
 func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
-	u := Update{ID: event.ID}
-	switch event.Type {
+	u, typ := Update{ID: event.ID}, event.Type
+	if InThread(event) {
+		typ = cmp.Or(inThread[typ], typ)
+	}
+	switch typ {
 	case "event_start":
 		if preview, _ := event.Preview(); preview.Type == "agent.message" {
 			u.Kind, u.ID = Writing, preview.EventID
@@ -102,8 +133,12 @@ func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 	case "user.message":
 		u.Text, u.Attachments = contentOf(event.Raw)
 		u.Kind = User
+	case "user.define_outcome":
+		u.Kind, u.OK, u.Text = User, true, Quote(scan.Value(event.Raw).Get("description").String())
 	case "user.interrupt":
-		u.Kind = Interrupted
+		if u.Kind = Interrupted; event.CrossPosted() {
+			u.Kind, u.Progress = Progressed, &Progress{Kind: ThreadInterrupted, Thread: event.ThreadID}
+		}
 	case "agent.thinking":
 		u.Kind = Thinking
 	case "session.error":
@@ -113,8 +148,10 @@ func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 			u.Kind, u.Call.ID, u.OK = ToolResult, result.CallID, !result.IsError
 		} else if confirmation, ok := event.Confirmation(); ok {
 			u.Kind, u.Call.ID, u.OK = Answered, confirmation.CallID, confirmation.Allowed
-		} else if call, ok := event.ToolCall(); ok && call.ID == event.ID && (call.NeedsConfirmation || event.Type != "agent.custom_tool_use") {
+		} else if call, ok := event.ToolCall(); ok && call.ID == event.ID && (call.NeedsConfirmation || typ != "agent.custom_tool_use" || InThread(event)) {
 			u = n.Call(call)
+		} else if u.Progress = progressOf(event); u.Progress != nil {
+			u.Kind = Progressed
 		}
 	}
 	if u.Kind == 0 {

@@ -1,6 +1,8 @@
 package agui
 
 import (
+	"cmp"
+
 	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/relay/internal/chat"
@@ -31,6 +33,15 @@ func (d *dialect) Spell(w *jx.Writer, b *chat.Beat) {
 	case chat.Result:
 		chat.Member(w, `{"type":"TOOL_CALL_RESULT","messageId":`, c.ID+resultSuffix)
 		writeResult(w, c)
+	case chat.Activity:
+		chat.Member(w, `{"type":"ACTIVITY_SNAPSHOT","messageId":`, b.ID)
+		writeActivity(w, b.Text)
+	case chat.SubagentStart:
+		chat.Member(w, `{"type":"SUBAGENT_STARTED","subagentRunId":`, b.ID)
+		chat.Member(w, `,"name":`, cmp.Or(c.Name, "subagent"))
+		c.WriteMark(w, "metadata")
+	case chat.SubagentEnd:
+		writeSubagentEnd(w, b.ID, b.Text.String())
 	case chat.Notice:
 		w.RawStr(`{"type":"CUSTOM","name":"agentstream","value":`)
 		b.WriteNotice(w)
@@ -49,6 +60,23 @@ func (d *dialect) Spell(w *jx.Writer, b *chat.Beat) {
 		return
 	}
 	w.ObjEnd()
+}
+
+// writeActivity writes the members that an activity has both as an event and as a message.
+func writeActivity(w *jx.Writer, content []byte) {
+	w.RawStr(`,"activityType":"progress","content":`)
+	w.Raw(content)
+}
+
+func writeSubagentEnd(w *jx.Writer, id, result string) {
+	switch chat.Member(w, `{"subagentRunId":`, id); result {
+	case "end_turn":
+		w.RawStr(`,"type":"SUBAGENT_FINISHED","outcome":{"type":"success"}`)
+	case chat.Suspended:
+		w.RawStr(`,"type":"SUBAGENT_FINISHED","outcome":{"type":"suspended"}`)
+	default:
+		chat.Member(w, `,"type":"SUBAGENT_ERROR","message":"The subagent stopped before it was done.","code":`, result)
+	}
 }
 
 var contents = func() (all [chat.Cancelled + 1]string) {

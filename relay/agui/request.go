@@ -102,7 +102,7 @@ func (t *thread) assistant(m *message) {
 	t.prompt, t.fresh, t.bookmark = nil, false, ""
 	for _, c := range m.ToolCalls {
 		mark := cmp.Or(c.Metadata.Mark, m.Metadata.TanStack.Calls[c.ID].Mark)
-		call := chat.Call{ID: c.ID}
+		call := chat.Call{ID: c.ID, Thread: mark.Thread}
 		if t.bookmark = mark.Bookmark; mark.Approval {
 			call.Waits = chat.Approval
 		} else if mark.Bookmark != "" {

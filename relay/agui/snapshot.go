@@ -16,7 +16,8 @@ const maxSnapshot = 10<<20 - 64<<10
 // writeSnapshot gives back the client's own messages too. If all is too much, images go
 // without their data, from the oldest on, and then the oldest rounds go.
 func (t *thread) writeSnapshot(w *jx.Writer, rounds []chat.Round) {
-	w.RawStr(`{"type":"MESSAGES_SNAPSHOT","messages":[`)
+	// The metadata has the client replace our activities, even with none, and keep the app's own.
+	w.RawStr(`{"type":"MESSAGES_SNAPSHOT","metadata":{"@ag-ui/client":{"authoritativeActivityTypes":["progress"]}},"messages":[`)
 	for _, own := range t.instructions {
 		writeOwn(w, own)
 	}
@@ -54,7 +55,12 @@ func (t *thread) spellRound(round *chat.Round, images bool) []byte {
 		writePrompt(w, round, images)
 	}
 	for _, part := range round.Parts {
-		chat.Separate(w)
+		if chat.Separate(w); part.Activity != nil {
+			chat.Member(w, `{"role":"activity","id":`, part.ID)
+			writeActivity(w, part.Activity)
+			w.ObjEnd()
+			continue
+		}
 		if chat.Member(w, `{"role":"assistant","id":`, part.ID); part.Text != nil {
 			w.RawStr(`,"content":`)
 			w.Raw(part.Text)

@@ -35,6 +35,8 @@ func (d *dialect) Spell(w *jx.Writer, b *chat.Beat) {
 		chat.Member(w, `,"toolCallId":`, b.Call.ID)
 	case chat.Result:
 		d.spellResult(w, &b.Call)
+	case chat.Activity:
+		writeActivity(w, b.ID, b.Text)
 	case chat.Notice:
 		w.RawStr(`{"type":"data-agentstream","transient":true,"data":`)
 		b.WriteNotice(w)
@@ -52,6 +54,13 @@ func (d *dialect) Spell(w *jx.Writer, b *chat.Beat) {
 	if w.ObjEnd(); b.Kind != chat.Notice {
 		d.shown = b.Kind > chat.Step
 	}
+}
+
+// writeActivity writes what is both a chunk and a part, but for its closing brace.
+func writeActivity(w *jx.Writer, id string, data []byte) {
+	chat.Member(w, `{"type":"data-progress","id":`, id)
+	w.RawStr(`,"data":`)
+	w.Raw(data)
 }
 
 // spellCall marks all but the client's own tools as dynamic, and those that it need not answer as the provider's.

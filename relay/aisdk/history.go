@@ -50,10 +50,14 @@ func (d *dialect) writeReply(w *jx.Writer, round *chat.Round) {
 	chat.Member(w, `{"role":"assistant","id":`, chat.ReplyID(round.ID))
 	w.RawStr(`,"parts":[{"type":"step-start"}`)
 	for _, part := range round.Parts {
-		if part.Text != nil {
+		switch {
+		case part.Text != nil:
 			w.RawStr(`,{"type":"text","state":"done","text":`)
 			w.Raw(part.Text)
-		} else {
+		case part.Activity != nil:
+			w.Comma()
+			writeActivity(w, part.ID, part.Activity)
+		default:
 			d.writeCall(w, &part.Call)
 		}
 		w.ObjEnd()

@@ -108,7 +108,7 @@ func readReply(req *chat.Request, parts []part) error {
 		if p.ToolCallID == "" || answered && (p.ProviderExecuted || i < lastStep) {
 			continue
 		}
-		req.Open = append(req.Open, chat.Call{ID: p.ToolCallID, Waits: p.waits()})
+		req.Open = append(req.Open, chat.Call{ID: p.ToolCallID, Thread: p.Metadata.Mark.Thread, Waits: p.waits()})
 		if answered || p.State == "approval-responded" {
 			answer, err := p.answer()
 			if err != nil {

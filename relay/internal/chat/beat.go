@@ -21,21 +21,24 @@ type Kind uint8
 
 // The kinds of [Beat], with the fields that each has.
 const (
-	Begin     Kind = iota // ID is the reply's, or empty if the client has the reply's start
-	Step                  // the calls that wait for the client are set apart from what is before and after them
-	TextStart             // ID
-	TextDelta             // ID, Text
-	TextEnd               // ID, Stale
-	CallStart             // Call
-	CallInput             // Call
-	CallEnd               // Call
-	Ask                   // Call needs, or needed, an approval
-	Result                // Call has its Outcome
-	Notice                // ID is its kind, and Text its message, if any
-	Pause                 // a segment ends
-	Snapshot              // Rounds replace all that the client has
-	Finish                // ID is the stop reason, or Waiting has calls
-	Fail                  // ID is an error's code, and Text its message
+	Begin         Kind = iota // ID is the reply's, or empty if the client has the reply's start
+	Step                      // the calls that wait for the client are set apart from what is before and after them
+	TextStart                 // ID
+	TextDelta                 // ID, Text
+	TextEnd                   // ID, Stale
+	CallStart                 // Call
+	CallInput                 // Call
+	CallEnd                   // Call
+	Ask                       // Call needs, or needed, an approval
+	Result                    // Call has its Outcome
+	Activity                  // ID, and in Text the JSON of a relay.Progress
+	SubagentStart             // ID; Call has its Name and Thread
+	SubagentEnd               // ID, and Text is its result
+	Notice                    // ID is its kind, and Text its message, if any
+	Pause                     // a segment ends
+	Snapshot                  // Rounds replace all that the client has
+	Finish                    // ID is the stop reason, or Waiting has calls
+	Fail                      // ID is an error's code, and Text its message
 )
 
 // A Beat is one step of a run. It is valid until the next.
@@ -78,6 +81,7 @@ func (o Outcome) Problem() string {
 // A Call is a use of a tool, as the client is told of it.
 type Call struct {
 	ID, Name, Server string
+	Thread           string          // the subagent's, if any
 	Input            json.RawMessage // on one line, or nil if that is kept back
 	Waits            Wait            // in a Result, what it waited for
 	Outcome          Outcome
@@ -96,6 +100,7 @@ func (c *Call) Arguments() []byte {
 // A Mark is what a client keeps with a call, under the key "agentstream" of its metadata.
 type Mark struct {
 	Server   string `json:"server"`
+	Thread   string `json:"thread"`
 	Bookmark string `json:"bookmark"`
 	Approval bool   `json:"approval"`
 }

@@ -85,7 +85,7 @@ func (r *run) expect(u *relay.Update) *call {
 	if r.speak(); c.Waits == Nothing {
 		c.Waits = waits
 	}
-	if c.Name, c.Server = u.Call.Name, u.Call.Server; len(u.Call.Input) > 0 {
+	if c.Name, c.Server, c.Thread = u.Call.Name, u.Call.Server, u.Call.ThreadID; len(u.Call.Input) > 0 {
 		var line bytes.Buffer
 		_ = json.Compact(&line, u.Call.Input) // a loop has validated the event
 		c.Input = line.Bytes()

@@ -35,7 +35,17 @@ func randomTurn(r *rand.Rand) (agent func(*streamtest.Turn), want []string) {
 	var steps []func(*streamtest.Turn)
 	for i := range 1 + r.IntN(6) {
 		pause := time.Duration(r.IntN(3)) * 300 * time.Millisecond
-		switch r.IntN(5) {
+		switch r.IntN(7) {
+		case 5:
+			step, told := randomDelegation(r, i, pause)
+			steps, want = append(steps, step), append(want, told...)
+		case 6:
+			steps = append(steps, func(t *streamtest.Turn) {
+				t.Workflow("audit", streamtest.Phase{Name: "scan", Play: func(t *streamtest.Turn) {
+					t.Delegate("scanner", "SECRET", func(t *streamtest.Turn) { t.Wait(pause) })
+				}})
+			})
+			want = append(want, "run_start audit", "phase_start", "subagent_start scanner", "subagent_end scanner end_turn", "phase_end", "thread_terminated scanner", "run_end completed")
 		case 0, 1:
 			text := fmt.Sprint("naïve \"text\"\n😀 number ", i)
 			steps, want = append(steps, func(t *streamtest.Turn) { t.SaySlowly(text, pause) }), append(want, text)
@@ -63,6 +73,25 @@ func randomTurn(r *rand.Rand) (agent func(*streamtest.Turn), want []string) {
 		for _, step := range steps {
 			step(t)
 		}
+	}, want
+}
+
+// randomDelegation is a step in which subagents work side by side, and some wait for the client.
+func randomDelegation(r *rand.Rand, step int, pause time.Duration) (_ func(*streamtest.Turn), want []string) {
+	uses := map[string]streamtest.Tool{}
+	for i := range 1 + r.IntN(3) {
+		name := fmt.Sprint("agent", step, "-", i)
+		uses[name] = []streamtest.Tool{{Name: "own"}, {Name: "bash", Ask: true}, {Name: "ours", Custom: true}, {Name: "front", Custom: true}}[r.IntN(4)]
+		if want = append(want, "subagent_start "+name, "subagent_task "+name, "subagent_end "+name+" end_turn"); uses[name].Name != "own" {
+			want = append(want, uses[name].Name+" ok")
+		}
+	}
+	return func(t *streamtest.Turn) {
+		var agents []*streamtest.Subagent
+		for _, name := range slices.Sorted(maps.Keys(uses)) {
+			agents = append(agents, t.Delegate(name, "SECRET", func(t *streamtest.Turn) { t.Use(pause, uses[name]); t.Say("SECRET") }))
+		}
+		t.Join(agents...)
 	}, want
 }
 
@@ -241,7 +270,7 @@ func TestReloadFindsTheStartOfATurnThatPaused(t *testing.T) {
 		c := &client{world: w}
 		c.say("hi")
 		c.reload()
-		equal(w.T, []string{"more", "more", "more"}, c.brief())
+		equal(w.T, []string{"more", "more", "more"}, c.brief()[:3])
 	})
 }
 

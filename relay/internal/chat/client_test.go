@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -110,8 +111,10 @@ func (w *world) inputs() (types []string) {
 
 // A frame has the fields of both formats.
 type frame struct {
-	Type, ID, MessageID, ToolCallID, Delta, ToolName, ToolCallName, ErrorText, Message, Content string
+	Type, ID, MessageID, ToolCallID, Delta, ToolName, ToolCallName, ErrorText, Message string
 
+	SubagentRunID              string
+	Data, Content              json.RawMessage
 	ProviderExecuted           bool
 	ProviderMetadata, Metadata object
 	Messages                   []struct {
@@ -126,22 +129,30 @@ type frame struct {
 
 // A part is a text or a call that a client holds.
 type part struct {
-	id, text, tool string
-	open           bool   // it has had a start and no end
-	outcome        string // of a call
-	stale          bool
-	mark           object
-	answer         *bool // for an approval, or an output
+	id, text, tool  string
+	open            bool   // it has had a start and no end
+	outcome         string // of a call
+	stale, activity bool
+	mark            object
+	answer          *bool // for an approval, or an output
+}
+
+func activity(id string, data []byte) *part {
+	var p relay.Progress
+	_ = json.Unmarshal(data, &p) // a test would miss its text
+	return &part{id: id, activity: true, text: strings.Join(strings.Fields(p.Kind+" "+p.Name+" "+p.Result), " ")}
 }
 
 // A client is stricter than the real ones: it fails on any frame that repeats, or that has nothing to belong to.
 type client struct {
 	*world
-	cutAfter func() int // how many frames to take of a response; nil for all
-	parts    []*part
-	prompts  int
-	failure  string
-	ids      map[string]bool
+	cutAfter  func() int // how many frames to take of a response; nil for all
+	parts     []*part
+	prompts   int
+	failure   string
+	ids       map[string]bool
+	earlier   map[string]bool // the activities of earlier runs. One that comes again replaces itself
+	subagents map[string]bool // of this run: whether each is at work
 }
 
 func (c *client) part(id string) *part {
@@ -189,11 +200,25 @@ func (c *client) apply(f *frame) {
 	case "TOOL_CALL_ARGS", "TOOL_CALL_END":
 		c.opened(f.ToolCallID).open = f.Type == "TOOL_CALL_ARGS"
 	case "tool-output-available", "tool-output-error", "tool-output-denied", "TOOL_CALL_RESULT":
-		c.settle(f.ToolCallID, f.Type == "tool-output-available" || f.Content == `{"ok":true}`)
+		c.settle(f.ToolCallID, f.Type == "tool-output-available" || string(f.Content) == `"{\"ok\":true}"`)
+	case "data-progress", "ACTIVITY_SNAPSHOT":
+		if p := activity(id, append(f.Data, f.Content...)); !c.earlier[id] {
+			c.add(p)
+		}
+	case "SUBAGENT_STARTED":
+		if _, had := c.subagents[f.SubagentRunID]; had {
+			c.Fatalf("%q starts twice in a run", f.SubagentRunID)
+		}
+		c.subagents[f.SubagentRunID] = true
+	case "SUBAGENT_FINISHED", "SUBAGENT_ERROR":
+		if !c.subagents[f.SubagentRunID] {
+			c.Fatalf("%q is not at work", f.SubagentRunID)
+		}
+		c.subagents[f.SubagentRunID] = false
 	case "error", "RUN_ERROR":
 		c.failure = f.ErrorText + f.Message
 	case "finish", "RUN_FINISHED":
-		if slices.ContainsFunc(c.parts, func(p *part) bool { return p.open }) {
+		if slices.ContainsFunc(c.parts, func(p *part) bool { return p.open }) || slices.Contains(slices.Collect(maps.Values(c.subagents)), true) {
 			c.Fatalf("the run ends with a part open: %q", c.brief())
 		}
 	case "MESSAGES_SNAPSHOT":
@@ -202,6 +227,9 @@ func (c *client) apply(f *frame) {
 			switch {
 			case m.Role == "tool":
 				c.settle(m.ToolCallID, m.Content == `{"ok":true}` || m.Content == "output")
+			case m.Role == "activity":
+				data, _ := json.Marshal(m.Content)
+				c.add(activity(m.ID, data))
 			case len(m.ToolCalls) > 0:
 				c.add(&part{id: m.ID, tool: m.ToolCalls[0].Function.Name})
 			case m.Role == "assistant":
@@ -214,7 +242,10 @@ func (c *client) apply(f *frame) {
 // run makes a request, and goes on from the last id as a resuming fetch does.
 func (c *client) run(method, path string, body object) {
 	c.Helper()
-	c.ids = map[string]bool{}
+	c.ids, c.subagents, c.earlier = map[string]bool{}, map[string]bool{}, map[string]bool{}
+	for _, p := range c.parts {
+		c.earlier[p.id] = p.activity
+	}
 	for last, attempts := "", 0; !strings.HasPrefix(last, "e"); attempts++ {
 		text, _ := json.Marshal(body)
 		resp := c.do(method, path, strings.NewReader(string(text)), last)
@@ -294,6 +325,10 @@ func (c *client) answer(calls []*part, allow bool) {
 		mark, _ := p.mark["agentstream"].(object)
 		answered, approval := slices.Contains(calls, p) || p.answer != nil, mark["approval"] == true
 		ui := object{"type": "dynamic-tool", "toolCallId": p.id, "state": "input-available", "providerExecuted": mark["bookmark"] == nil || approval, "callProviderMetadata": p.mark}
+		if p.activity { // which AG-UI's client does not post
+			parts = append(parts, object{"type": "data-progress", "id": p.id})
+			continue
+		}
 		if p.tool == "" {
 			messages, parts = append(messages, object{"id": p.id, "role": "assistant", "content": p.text}), append(parts, object{"type": "text", "text": p.text})
 			continue

@@ -30,6 +30,8 @@ type place struct {
 	recent []byte       // hashes of the last things told, for a cursor whose events repeat
 	texts  []text       // begun, and not ended
 	calls  []call       // with no result, oldest first
+
+	subagents []subagent
 }
 
 type flag uint16
@@ -43,6 +45,7 @@ const (
 	rejoining        // it has yet to get its first snapshot
 	cleared          // it has had the empty snapshot that goes before a whole one
 	crowded          // it may have calls that are not in the place
+	unmet            // the grader's last verdict
 	finished         // it has had the last frame
 )
 
@@ -141,6 +144,7 @@ func (p *place) code(c *codec) {
 	for i := range length(c, &placed, maxPlaced) {
 		k := &placed[i]
 		chars(c, &k.ID)
+		chars(c, &k.Thread)
 		number(c, &k.stage, asked)
 		number(c, &k.Waits, Output)
 		number(c, &k.Outcome, Cancelled)
@@ -152,6 +156,15 @@ func (p *place) code(c *codec) {
 	}
 	if c.reading {
 		p.calls = placed
+	}
+	for i := range length(c, &p.subagents, maxSubagents) {
+		s := &p.subagents[i]
+		chars(c, &s.thread)
+		chars(c, &s.id)
+		chars(c, &s.result)
+		if number(c, &s.stage, started); s.stage == untold {
+			chars(c, &s.name)
+		}
 	}
 }
 

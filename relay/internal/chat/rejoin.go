@@ -147,6 +147,9 @@ func (out *response) rejoinFrom(ctx context.Context, turns int) error {
 func (out *response) adopt(p *replay, whole bool) error {
 	at := p.place
 	at.flags |= begun
+	for i := range at.subagents { // a snapshot cannot say that they are at work
+		at.subagents[i].stage = untold
+	}
 	switch {
 	case out.historian == nil:
 		if !out.is(begun) {
@@ -167,6 +170,7 @@ func (out *response) adopt(p *replay, whole bool) error {
 		out.unnamed = false
 		out.put(nil)
 	}
+	out.settleSubagents("")
 	for i := range p.previews {
 		out.preview(&p.previews[i])
 	}

@@ -23,10 +23,11 @@ type Round struct {
 // ReplyID returns the id of the reply to a message.
 func ReplyID(messageID string) string { return messageID + "-reply" }
 
-// A Part of a reply is a text, or if that is nil, a call.
+// A Part of a reply is a text, or an activity, or if those are nil, a call. Each has an ID.
 type Part struct {
 	Call
-	Text relay.Text
+	Text     relay.Text
+	Activity []byte
 }
 
 // lateStamp is how soon after a turn's idle some servers stamp the message that began it.
@@ -117,6 +118,8 @@ func (p *replay) record(b *Beat) {
 		parts := p.last().Parts
 		text := &parts[len(parts)-1].Text
 		*text = append((*text)[:len(*text)-1], b.Text[1:]...)
+	case Activity:
+		p.addPart(&Part{ID: b.ID, Activity: b.Text})
 	case CallInput:
 		p.open[b.Call.ID] = &Part{Call: b.Call}
 		p.addPart(p.open[b.Call.ID])
@@ -133,6 +136,10 @@ func (r *run) retell(round *Round) {
 	r.tell(Beat{Kind: Begin, ID: ReplyID(round.ID)})
 	r.tell(Beat{Kind: Step})
 	for _, part := range round.Parts {
+		if part.Activity != nil {
+			r.tell(Beat{Kind: Activity, ID: part.ID, Text: part.Activity})
+			continue
+		}
 		if part.Text != nil {
 			r.tell(Beat{Kind: TextStart, ID: part.ID})
 			r.tell(Beat{Kind: TextDelta, ID: part.ID, Text: part.Text})

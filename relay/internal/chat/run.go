@@ -101,6 +101,10 @@ func (r *run) absorb(u *relay.Update) {
 		if r.remember(keyOf(u)) {
 			r.expect(u)
 		}
+	case relay.Progressed:
+		if r.remember(keyOf(u)) {
+			r.progressed(u)
+		}
 	case relay.Answered:
 		r.confirmed(u.Call.ID, u.OK)
 	case relay.ToolResult:
@@ -113,7 +117,7 @@ func keyOf(u *relay.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfil
 // goOn takes back an ending that was of the turn before.
 func (r *run) goOn() {
 	if r.ending != "" {
-		r.ending, r.flags = "", r.flags&^interrupted
+		r.ending, r.flags = "", r.flags&^(interrupted|unmet)
 	}
 }
 
@@ -125,6 +129,8 @@ func (r *run) speak() {
 func (r *run) end(reason string) {
 	if r.ending = reason; r.is(interrupted) && reason == "end_turn" {
 		r.ending = Interrupted
+	} else if r.is(unmet) && reason == "end_turn" {
+		r.ending = Unmet
 	}
 	for i := range r.calls {
 		if c := &r.calls[i]; c.Outcome == 0 {
@@ -151,6 +157,7 @@ func (r *run) settle() {
 		r.tell(Beat{Kind: Step})
 	}
 	r.endTexts(r.ending != "")
+	r.settleSubagents(r.ending)
 	for i := 0; i < len(r.calls); i++ {
 		if c := &r.calls[i]; !c.held() {
 			if r.describe(c); c.Outcome != 0 {
@@ -163,6 +170,7 @@ func (r *run) settle() {
 
 // finish tells the last beat.
 func (r *run) finish(waiting []Call) {
+	r.settleSubagents(Suspended)
 	r.flags |= finished
 	if message := failures[r.ending]; message != "" && len(waiting) == 0 {
 		r.tell(Beat{Kind: Fail, ID: r.ending, Text: relay.Quote(message)})

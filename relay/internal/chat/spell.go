@@ -20,12 +20,15 @@ func Separate(w *jx.Writer) {
 
 // WriteMark writes a member of an object, with the call's [Metadata], unless that would be empty.
 func (c *Call) WriteMark(w *jx.Writer, name string) {
-	if c.Server == "" && c.Bookmark == "" {
+	if c.Server == "" && c.Thread == "" && c.Bookmark == "" {
 		return
 	}
 	w.RawStr(`,"`)
 	w.RawStr(name)
 	Member(w, `":{"agentstream":{"server":`, c.Server)
+	if c.Thread != "" {
+		Member(w, `,"thread":`, c.Thread)
+	}
 	if c.Bookmark != "" {
 		Member(w, `,"bookmark":`, c.Bookmark)
 		w.RawStr(`,"approval":`)
