@@ -44,7 +44,8 @@ func (m *Merge) finish(now time.Time) {
 		return
 	}
 	cover := m.ending.at
-	if !m.ending.archived {
+	// A thread is often archived as soon as it rests. If the list has yet to show it resting, the list lags.
+	if !m.ending.archived || m.start.Thread && !m.log.resting {
 		cover = cover.Add(LongLag - Lag)
 	}
 	if !m.last.covered.Before(cover) {

@@ -13,6 +13,8 @@ type Start struct {
 	Since time.Time
 	// Now asks instead for every event committed once the stream is open.
 	Now bool
+	// Thread says that the log is a thread's, whose list ignores a floor: see [Trail].
+	Thread bool
 }
 
 // A State says how far the events that a log has given out speak for the session.

@@ -147,9 +147,7 @@ func (enc *Encoder) addLineOf(u *relay.Update) {
 			return
 		}
 	case relay.User, relay.Delta, relay.Message:
-		if text, line.Attachments = u.Text, u.Attachments; u.OK {
-			line.Kind = "outcome"
-		}
+		text, line.Attachments, line.Kind = u.Text, u.Attachments, u.Role
 	case relay.Progressed:
 		p := u.Progress
 		line.Kind, line.Thread, line.Run, line.Name = p.Kind, p.Thread, p.Run, p.Name

@@ -49,7 +49,7 @@ type Line struct {
 	Type string `json:"type"`
 	// Kind is, for a status: thinking, tool_use, tool_result, session_error, answered, interrupted,
 	// upstream_down, upstream_up, no_session, or that of a [relay.Progress]. For an action it is
-	// confirm or custom_tool, and for a user's line it is outcome or empty.
+	// confirm or custom_tool. A user's line may be an outcome, and a text a subagent's report.
 	Kind       string          `json:"kind,omitempty"`
 	ID         string          `json:"id,omitempty"` // of the event that the line was made from
 	Text       string          `json:"text,omitempty"`

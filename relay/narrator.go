@@ -16,7 +16,7 @@ type Kind uint8
 const (
 	TurnStart   Kind = iota + 1
 	TurnEnd          // Text is the stop reason, or "terminated"
-	User             // a user's message: Text, Attachments. OK says that it is an outcome's description
+	User             // a user's message: Text, Attachments
 	Writing          // the agent's message with this ID begins, or a shared stream repeats it from its start
 	Delta            // Text is the next piece of it
 	Discard          // it will not come
@@ -42,6 +42,8 @@ type Update struct {
 	Call        stream.ToolCall
 	Attachments []Attachment
 	Progress    *Progress
+	// Role is "outcome" for a User that describes one, and "report" for a Message that a subagent sends back.
+	Role string
 }
 
 // Label returns a name for Call that people can be shown.
@@ -113,7 +115,9 @@ var inThread = map[string]string{
 func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 	u, typ := Update{ID: event.ID}, event.Type
 	if InThread(event) {
-		typ = cmp.Or(inThread[typ], typ)
+		if typ = cmp.Or(inThread[typ], typ); event.Type == "agent.thread_message_sent" {
+			u.Role = "report"
+		}
 	}
 	switch typ {
 	case "event_start":
@@ -134,7 +138,7 @@ func (n *Narrator) appendOwn(updates []Update, event *stream.Event) []Update {
 		u.Text, u.Attachments = contentOf(event.Raw)
 		u.Kind = User
 	case "user.define_outcome":
-		u.Kind, u.OK, u.Text = User, true, Quote(scan.Value(event.Raw).Get("description").String())
+		u.Kind, u.Role, u.Text = User, "outcome", Quote(scan.Value(event.Raw).Get("description").String())
 	case "user.interrupt":
 		if u.Kind = Interrupted; event.CrossPosted() {
 			u.Kind, u.Progress = Progressed, &Progress{Kind: ThreadInterrupted, Thread: event.ThreadID}

@@ -19,8 +19,20 @@ func TestAccessors(t *testing.T) {
 		`{"type":"agent.tool_result","tool_use_id":"c","is_error":null}`:                                                 {stream.ToolResult{CallID: "c"}},
 		`{"type":"user.tool_confirmation","tool_use_id":"c","result":"allow"}`:                                           {stream.Confirmation{CallID: "c", Allowed: true}},
 		`{"type":"session.status_idle","stop_reason":{"type":"requires_action","event_ids":[ "a", "b" ]}}`:               {stream.StopReason{Type: "requires_action", CallIDs: []string{"a", "b"}}},
-		`{"type":"session.thread_status_idle","stop_reason":{"type":"end_turn"}}`:                                        nil,
-		`{"type":"session.error","error":{"type":"t","message":"m","retry_status":{"type":"retrying"}}}`:                 {stream.SessionError{Type: "t", Message: "m", RetryStatus: "retrying"}},
+		`{"type":"session.thread_status_idle","session_thread_id":"t","agent_name":"a","stop_reason":{"type":"end_turn"}}`: {
+			stream.ThreadStatus{ThreadID: "t", AgentName: "a", Status: "idle", StopReason: stream.StopReason{Type: "end_turn"}},
+		},
+		`{"type":"session.thread_created","session_thread_id":"t","workflow_run_id":"r","agent_name":null}`: {
+			stream.ThreadStatus{ThreadID: "t", Status: "created", RunID: "r", Subagent: true},
+		},
+		`{"type":"span.outcome_evaluation_ongoing","outcome_id":"o","iteration":2}`: {stream.Evaluation{OutcomeID: "o", Iteration: 2}},
+		`{"type":"workflow_run.status_ended","workflow_run_id":"r","result":{"type":"error","error":{"type":"t","message":"m"}}}`: {
+			stream.RunProgress{RunID: "r", Step: "ended", Result: "error", ErrorType: "t", ErrorMessage: "m"},
+		},
+		`{"type":"agent.tool_result","content":[{"text":"a","type":"text"},{"content":[{"type":"text","text":"b"},{"type":"text","text":"c"}],"type":"search_result"},{"type":"document","content":[{"type":"text","text":"no"}]}]}`: {
+			"a\nb\nc", stream.ToolResult{},
+		},
+		`{"type":"session.error","error":{"type":"t","message":"m","retry_status":{"type":"retrying"}}}`: {stream.SessionError{Type: "t", Message: "m", RetryStatus: "retrying"}},
 		`{"type":"span.model_request_end","model_usage":{"input_tokens":1,"output_tokens":2,"cache_read_input_tokens":3,"cache_creation_input_tokens":4}}`: {
 			stream.Usage{InputTokens: 1, OutputTokens: 2, CacheReadTokens: 3, CacheCreationTokens: 4},
 		},
@@ -48,6 +60,9 @@ func TestAccessors(t *testing.T) {
 		add(e.SessionError())
 		add(e.Usage())
 		add(e.Preview())
+		add(e.ThreadStatus())
+		add(e.Evaluation())
+		add(e.RunProgress())
 		equal(t, want, got)
 	}
 }

@@ -16,7 +16,7 @@ type ThreadStatus struct {
 	StopReason StopReason // with "idle"
 	RunID      string     // with "created": the workflow run that made it, if any
 	// Subagent says that the loop knows the thread not to be the session's own, which has statuses too.
-	// It always does with "created", and may not for a thread that it has seen no work of.
+	// It does from the thread's creation, or a task or an answer for it, until it has next rested.
 	Subagent bool
 }
 

@@ -152,7 +152,8 @@ func (l *loop) closeLog() {
 func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
-	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer, Unfiltered: s.thread != nil}
+	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
+	cfg.Start.Thread = s.thread != nil
 	if l.opts.before != "" {
 		cfg.Source, cfg.Relayed = pastSource{src, l.opts.end.Newest()}, true
 	}

@@ -35,6 +35,7 @@ func script(t *streamtest.Turn) {
 		return
 	}
 	demo.Research(t, func() {})
+	demo.Consult(t, 2*wordTime, func(*streamtest.Turn) {})
 	brief := demo.Brief(t.Message)
 	t.SaySlowly(brief, wordTime)
 	input, _ := json.Marshal(map[string]string{"text": brief})

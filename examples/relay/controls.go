@@ -101,7 +101,9 @@ func (v *visit) act(action string, session *streamtest.Session) {
 	switch {
 	case action == "drop" && !v.down():
 		v.dropped.Store(new(time.Now()))
-		session.Drop(streamtest.DropReset)
+		for _, log := range append(session.Threads(), session) {
+			log.Drop(streamtest.DropReset)
+		}
 	case action == "cut":
 		for w := range v.responses.Range {
 			v.cut.Store(true)

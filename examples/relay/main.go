@@ -75,6 +75,7 @@ func routes(visitors *visitors, controls *controls) http.Handler {
 	const segment = 25 * time.Second
 	proxy := ndjson.NewHandler(visitors.resolve, &ndjson.HandlerOptions{
 		Previews: true,
+		Threads:  true,
 		Tools:    tools,
 		Segment:  segment,
 	})

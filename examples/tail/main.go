@@ -4,6 +4,7 @@
 //	tail                       a scripted turn on an embedded fake that keeps dropping
 //	tail -live "a prompt"      a new session on the real API; this costs money
 //	tail -live -session ID     follow an existing session; add a prompt to send one
+//	tail -threads              also each subagent's own work, in lines with its "thread"
 //
 // With -live it reads ANTHROPIC_API_KEY, and for a new session ANTHROPIC_AGENT_ID,
 // ANTHROPIC_ENVIRONMENT_ID and, optionally, ANTHROPIC_VAULT_IDS (comma-separated).
@@ -16,7 +17,6 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"iter"
 	"log"
 	"os"
 	"os/signal"
@@ -30,7 +30,7 @@ import (
 )
 
 type options struct {
-	live, raw               bool
+	live, raw, threads      bool
 	session, cursor, prompt string
 }
 
@@ -38,6 +38,7 @@ func main() {
 	var o options
 	flag.BoolVar(&o.live, "live", false, "use the real API, which costs money")
 	flag.BoolVar(&o.raw, "raw", false, "print each upstream event whole")
+	flag.BoolVar(&o.threads, "threads", false, "also print each subagent's thread")
 	flag.StringVar(&o.session, "session", "", "with -live: the `id` of an existing session")
 	flag.StringVar(&o.cursor, "cursor", "", "with -session: resume after this `cursor`")
 	flag.Usage = func() {
@@ -61,6 +62,8 @@ func (o options) check() error {
 		return errors.New("-session needs -live")
 	case o.cursor != "" && (o.session == "" || o.prompt != ""):
 		return errors.New("-cursor needs -session, and no prompt")
+	case o.cursor != "" && o.threads:
+		return errors.New("-threads cannot go with -cursor, which is a place in one log")
 	case o.live && o.session == "" && o.prompt == "":
 		return errors.New("-live needs a prompt or -session")
 	}
@@ -78,10 +81,14 @@ func run(ctx context.Context, o options, newFake func(*streamtest.Options) *stre
 		cfg, o.prompt = fake.Config(), cmp.Or(o.prompt, "Write a research brief on event streams.")
 	}
 	cfg.OnNotice = func(n stream.Notice) {
+		where := ""
+		if n.ThreadID != "" {
+			where = fmt.Sprintf("thread %q: ", n.ThreadID)
+		}
 		if n.Kind == stream.Recovered {
-			logger.Printf("recovered %d events from the list", n.Events)
+			logger.Printf("%srecovered %d events from the list", where, n.Events)
 		} else {
-			logger.Printf("%s (%v); next attempt in %v", n.Kind, n.Err, n.Delay.Round(time.Millisecond))
+			logger.Printf("%s%s (%v); next attempt in %v", where, n.Kind, n.Err, n.Delay.Round(time.Millisecond))
 		}
 	}
 	client, err := stream.NewClient(cfg)
@@ -89,12 +96,20 @@ func run(ctx context.Context, o options, newFake func(*streamtest.Options) *stre
 		return err
 	}
 	defer client.Close()
-	events, err := open(ctx, client, o, logger)
+	session, err := open(ctx, client, o, logger)
 	if err != nil {
 		return err
 	}
+	events := session.Events(ctx, stream.After(stream.Cursor(o.cursor)))
+	if o.prompt != "" {
+		events = session.Turn(ctx, stream.Message(o.prompt))
+	}
 
+	out = &lockedWriter{w: out}
 	enc := ndjson.NewEncoder(out, &ndjson.Options{Raw: o.raw, Cursor: stream.Cursor(o.cursor)})
+	if o.threads {
+		events = withThreads(ctx, session, events, func() *ndjson.Encoder { return ndjson.NewEncoder(out, &ndjson.Options{Raw: o.raw}) })
+	}
 	for event, err := range events {
 		if err != nil {
 			return errors.Join(err, enc.Close(err))
@@ -106,32 +121,29 @@ func run(ctx context.Context, o options, newFake func(*streamtest.Options) *stre
 	return enc.Close(nil)
 }
 
-func open(ctx context.Context, client *stream.Client, o options, logger *log.Logger) (events iter.Seq2[stream.Event, error], err error) {
-	session := client.Session(o.session)
-	if o.session == "" {
-		params := demo.FakeParams
-		if o.live {
-			if params, err = demo.LiveParams(); err != nil {
-				return nil, err
-			}
-		}
-		if session, err = client.CreateSession(ctx, params); err != nil {
+func open(ctx context.Context, client *stream.Client, o options, logger *log.Logger) (session *stream.Session, err error) {
+	if o.session != "" {
+		return client.Session(o.session), nil
+	}
+	params := demo.FakeParams
+	if o.live {
+		if params, err = demo.LiveParams(); err != nil {
 			return nil, err
 		}
+	}
+	if session, err = client.CreateSession(ctx, params); err == nil {
 		logger.Printf("created session %q", session.ID())
 	}
-	if o.prompt == "" {
-		return session.Events(ctx, stream.After(stream.Cursor(o.cursor))), nil
-	}
-	return session.Turn(ctx, stream.Message(o.prompt)), nil
+	return session, err
 }
 
-// droppingAgent breaks the stream in another way after each tool batch.
+// droppingAgent breaks the stream in another way after each tool batch, and each subagent's once.
 func droppingAgent(t *streamtest.Turn) {
 	drop := streamtest.DropEOF
 	demo.Research(t, func() {
 		t.Session.Drop(drop)
 		drop++
 	})
+	demo.Consult(t, 20*time.Millisecond, func(t *streamtest.Turn) { t.Session.Drop(streamtest.DropReset) })
 	t.Say(demo.Brief(t.Message))
 }

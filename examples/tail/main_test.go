@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"log"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -29,6 +30,29 @@ func TestRunsWithNoSetUp(t *testing.T) {
 		}
 		if strings.Count(stderr.String(), "dropped") != 3 || !strings.Contains(stderr.String(), "recovered") {
 			t.Error(stderr.String())
+		}
+	})
+}
+
+func TestThreadsArePrintedWholeAndReplay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stdout, stderr bytes.Buffer
+		if err := run(t.Context(), options{threads: true, raw: true}, streamtest.NewMemoryServer, &stdout, log.New(&stderr, "", 0)); err != nil {
+			t.Fatal(err)
+		}
+		fake := streamtest.NewMemoryServer(nil)
+		defer fake.Close()
+		session := fake.NewSession()
+		if err := session.Replay(bytes.NewReader(stdout.Bytes()), 0); err != nil {
+			t.Fatal(err)
+		}
+		var sizes []int
+		for _, thread := range session.Threads() {
+			sizes = append(sizes, len(thread.Log()))
+		}
+		lines := strings.Split(strings.TrimSpace(stdout.String()), "\n")
+		if !slices.Equal(sizes, []int{9, 9}) || !strings.HasPrefix(lines[len(lines)-1], `{"type":"done"`) || strings.Count(stderr.String(), `": dropped`) != 2 {
+			t.Errorf("threads of %v events, from:\n%s%s", sizes, &stdout, &stderr)
 		}
 	})
 }

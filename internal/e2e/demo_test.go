@@ -55,7 +55,14 @@ func TestDemoPage(t *testing.T) {
 	}
 	p.waitForText("#activity", "upstream is down")
 	p.waitFor(`document.querySelector("#recovered").textContent > 0`)
+	p.waitForText(".card.working", "Archivist")
+	p.click(".card summary")
+	p.waitForText(".card .agent.writing", "Confirmed")
+	p.screenshot("card")
 	p.waitForText(".agent.writing", "Findings")
+	p.click(".card + .card summary") // once it has ended
+	p.waitForText(".card + .card .agent", "every event.")
+	equal(t, []int{2, 2, 2}, eval[[]int](p, `[".card .user", ".card .agent", ".card:not(.working)"].map(s => document.querySelectorAll(s).length)`))
 	p.click("#cut")
 	p.waitForText("#cuts", "1")
 	p.waitForText(".agent.writing", "What hides it")

@@ -19,8 +19,6 @@ type Config struct {
 	// Relayed says that the Source's stream is not the API's, so that it is not checked for
 	// silence and its drops are not reported. It may be another Follower's log.
 	Relayed bool
-	// Unfiltered says that the list ignores a floor, so that passes start from a page token.
-	Unfiltered bool
 }
 
 // A Notice reports a drop, a retry, or events recovered from the list.
@@ -89,7 +87,7 @@ func (f *Follower) Next(ctx context.Context, until time.Time) ([]backfill.Event,
 	}
 	events := f.merge.Ready()
 	f.status.see(events)
-	if f.Unfiltered && !f.Relayed {
+	if f.Start.Thread && !f.Relayed {
 		f.keepUp(events)
 	}
 	return events, f.state(), nil

@@ -21,7 +21,7 @@ func (f *Follower) startPass(now time.Time) (next time.Time) {
 	}
 	if f.merge.Anchored() {
 		q := Query{Floor: f.merge.Begin(now)}
-		if f.Unfiltered {
+		if f.Start.Thread {
 			q.Token = f.trail.Begin(q.Floor)
 		}
 		f.reads.Go(func() { f.readPass(q) })
@@ -45,10 +45,14 @@ func (f *Follower) readAnchor() {
 	})
 }
 
-// readPass reads one page ahead of the reader. If its first token has been kept for too long, it starts from the top.
+// tokenLife is how long a server is expected to take its own page token. An older one may have expired.
+const tokenLife = 10 * time.Second
+
+// readPass reads one page ahead of the reader. If a token has expired, it starts again from the top.
 func (f *Follower) readPass(q Query) {
+	var received time.Time // of the last page, and so of the token
 	for page, err := range f.reader().Pages(f.ctx, q) {
-		if q.Token != "" && errors.Is(err, ErrBadToken) {
+		if errors.Is(err, ErrBadToken) && time.Since(received) > tokenLife {
 			if f.report(func(time.Time) { f.trail = backfill.Trail{}; f.trail.Begin(q.Floor) }) {
 				f.readPass(Query{Floor: q.Floor})
 			}
@@ -58,8 +62,8 @@ func (f *Follower) readPass(q Query) {
 			f.fail(err)
 			return
 		}
-		received := time.Now()
-		if q.Token = ""; !f.report(func(now time.Time) { f.takePage(page, received, now) }) {
+		at := time.Now()
+		if received = at; !f.report(func(now time.Time) { f.takePage(page, at, now) }) {
 			return
 		}
 	}
@@ -84,7 +88,7 @@ func (f *Follower) takePage(page Page, received, now time.Time) {
 		f.trouble = nil
 	}
 	f.merge.Clock(page.Date, received)
-	if f.merge.Page(page.Events, page.Asked, now); f.Unfiltered {
+	if f.merge.Page(page.Events, page.Asked, now); f.Start.Thread {
 		f.trail.Page(page.Events, page.Next, f.merge.Floor())
 	}
 	if page.Next != "" {

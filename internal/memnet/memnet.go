@@ -3,6 +3,8 @@ package memnet
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -37,10 +39,22 @@ func (l *listener) dial(context.Context, string, string) (net.Conn, error) {
 	near, far := net.Pipe()
 	select {
 	case l.conns <- far:
-		return near, nil
+		return socket{near}, nil
 	case <-l.closed:
 		return nil, &net.OpError{Op: "dial", Net: "memory", Err: net.ErrClosed}
 	}
+}
+
+// A socket lets a write to a server that has left succeed, as a real one does at first. Otherwise
+// net/http would race that failure against a refusal that the server has sent before the body's end.
+type socket struct{ net.Conn }
+
+func (s socket) Write(p []byte) (int, error) {
+	n, err := s.Conn.Write(p)
+	if errors.Is(err, io.ErrClosedPipe) {
+		return len(p), nil
+	}
+	return n, err
 }
 
 func (l *listener) Accept() (net.Conn, error) {

@@ -230,6 +230,8 @@ func (j *judge) taken() {
 			j.giveUp("it stayed idle")
 		}
 	case j.opts.Follow:
+	case j.reached == 0: // a thread's log is never empty, so the list lags
+		j.Over = j.idleFor(since, backfill.LongLag)
 	case j.reached-j.session.statusAt <= LateStamp: // it may be the prompt of the turn that ended
 		j.Over = j.idleFor(since, backfill.Lag+nextTurn)
 	default:

@@ -213,8 +213,7 @@ func (r *Reader) OfSubagent(e *backfill.Event) bool {
 	if e.Kind != backfill.ThreadRunning && e.Kind != backfill.ThreadStopped {
 		return false
 	}
-	_, known := r.session.work.jobs[subject(e, "session_thread_id")]
-	return known
+	return r.session.work.jobs[subject(e, "session_thread_id")].created
 }
 
 // Repeating says, during a yield, whether the event is of a cursor's window that could not be matched.

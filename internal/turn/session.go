@@ -126,7 +126,7 @@ func (s *session) takesPrompt(e *backfill.Event) bool {
 func (s *session) seeInput(e *backfill.Event) {
 	switch {
 	case e.Answers != 0 && e.NamesThread:
-		s.work.routed(e)
+		s.work.addressed(e, "session_thread_id")
 	case e.Stamp != 0 && e.Stamp < s.statusAt && e.Via == backfill.Listed:
 		// The stream did not carry its stamp, and its place is past.
 	case e.Kind == backfill.Interrupt && !s.phase.resting():

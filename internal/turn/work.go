@@ -30,7 +30,7 @@ type work struct {
 type job struct {
 	first, stopped int64 // stamps; stopped is 0 while it is open
 	run            bool
-	created        bool // the log shows its creation, so it is surely not the session's own thread
+	created        bool // the log shows its creation, or addresses it, so it is surely not the session's own thread
 }
 
 // maxJobs is well over what the API lets a session have at once.
@@ -42,6 +42,10 @@ func (w *work) see(e *backfill.Event) {
 		w.justStopped = 0
 	}
 	switch e.Kind {
+	case backfill.Work:
+		if e.Type == "agent.thread_message_sent" {
+			w.addressed(e, "to_session_thread_id")
+		}
 	case backfill.Running:
 		w.ranAt = e.Stamp
 		if w.stoppedAt, w.interrupted = 0, false; w.leading {
@@ -69,14 +73,14 @@ func (w *work) see(e *backfill.Event) {
 	}
 }
 
-// routed takes an answer that names a thread. Only a subagent's does, whose creation may be long forgotten.
-func (w *work) routed(answer *backfill.Event) {
-	thread := subject(answer, "session_thread_id")
-	if thread == w.primary {
+// addressed takes a task or an answer for the thread that a field names. Only a subagent's
+// is named so, which matters if its creation is long forgotten.
+func (w *work) addressed(e *backfill.Event, field string) {
+	thread := subject(e, field)
+	if w.justStopped = 0; thread == w.primary {
 		w.primary = 0
 	}
-	w.justStopped = 0
-	w.change(&backfill.Event{Kind: backfill.ThreadCreated, Stamp: cmp.Or(answer.Stamp, answer.Floor)}, thread, false, true)
+	w.change(&backfill.Event{Kind: backfill.ThreadCreated, Stamp: cmp.Or(e.Stamp, e.Floor)}, thread, false, true)
 }
 
 // notSubagent takes a thread for the session's own, unless the log has shown otherwise.

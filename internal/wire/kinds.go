@@ -64,7 +64,7 @@ func KindOf(name string) backfill.Kind { return typeOf([]byte(name)).kind }
 // play the part of the session's, which say nothing of it unless the session is over.
 func InThread(e *backfill.Event, threadID string) {
 	switch e.Kind {
-	case backfill.Running, backfill.Rescheduled, backfill.Blocked, backfill.Idle:
+	case backfill.Running, backfill.Rescheduled, backfill.Blocked, backfill.Idle, backfill.Usage:
 		e.Kind = backfill.Other
 	case backfill.ThreadRunning, backfill.ThreadStopped:
 		if e.NamesThread && scan.Value(e.Raw).Get("session_thread_id").String() != threadID {

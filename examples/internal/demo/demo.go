@@ -46,6 +46,23 @@ func Research(t *streamtest.Turn, between func()) {
 	}
 }
 
+// Consult has two subagents work side by side, and waits for them. Each calls between in mid-work, with its own turn.
+func Consult(t *streamtest.Turn, wordTime time.Duration, between func(*streamtest.Turn)) {
+	work := func(use streamtest.Tool, report string) func(*streamtest.Turn) {
+		return func(t *streamtest.Turn) {
+			t.Use(20*wordTime, use)
+			between(t)
+			t.SaySlowly(report, wordTime)
+		}
+	}
+	t.Join(
+		t.Delegate("Fact checker", "Check that a stream has no replay.", work(tool("search", "fetch_page"),
+			"**Confirmed.** A stream carries only what happens while it is open. I looked for a way to resume one, and there is none: the rest has to come from the list.")),
+		t.Delegate("Archivist", "Find incidents in which events were lost.", work(tool("tracker", "search_tickets"),
+			"I found **three incidents**. In each, a proxy closed a quiet stream in mid-turn, and the app took that for the end of the answer. All three logs still had every event.")),
+	)
+}
+
 func tool(server, name string) streamtest.Tool {
 	return streamtest.Tool{Server: server, Name: name, Input: `{"query":"event streams"}`, Result: "3 results"}
 }

@@ -10,7 +10,7 @@ import { scrollToEnd } from "./scroll.js";
 const conditions = { reconnecting: false, down: false, dropped: false, sending: false, stopping: false };
 /** What the agent is doing, or "" between turns. */
 let doing = "";
-/** The calls that have no result, by id. @type {Map<string, {label: string, prompt?: Element}>} */
+/** The calls that have no result, by id. @type {Map<string, {label: string, thread?: string, prompt?: Element}>} */
 const calls = new Map();
 let finishedCalls = 0;
 
@@ -42,7 +42,7 @@ export function clear() {
  * @param {(id: string, allow: boolean) => Promise<unknown>} confirm
  */
 export function show(line, confirm) {
-  const { id = "", label = "", tool_use_id: callID = "" } = line;
+  const { id = "", label = "", thread, tool_use_id: callID = "" } = line;
   const kind = line.kind ?? line.type;
   if (kind === "turn_end" || kind === "interrupted") return clear();
   if (kind === "upstream_down" || kind === "upstream_up") return set({ down: kind === "upstream_down" });
@@ -50,18 +50,28 @@ export function show(line, confirm) {
   if (kind === "thinking") doing = "Thinking…";
   if (kind === "delta") doing = "Writing…";
   if (kind === "session_error") doing = line.message ?? "";
-  if (kind === "tool_use" || kind === "custom_tool") calls.set(id, { label });
-  if (kind === "confirm") calls.set(id, { label, prompt: ask(line, confirm) });
+  if (kind === "tool_use" || kind === "custom_tool") calls.set(id, { label, thread });
+  if (kind === "confirm") calls.set(id, { label, thread, prompt: ask(line, confirm) });
+  if (kind === "subagent_task") doing = "Waiting for subagents…";
+  if (kind === "evaluating") doing = "Checking the outcome…";
+  if (kind === "subagent_end" || kind === "thread_interrupted" || kind === "thread_terminated") {
+    for (const [id, call] of calls) if (call.thread === thread) (dismiss(call), calls.delete(id));
+  }
   const call = calls.get(callID);
   if (call) {
-    moveFocusFrom(call.prompt);
-    call.prompt?.remove();
-    call.prompt = undefined;
+    dismiss(call);
     if (kind === "tool_result") finishedCalls++;
     if (kind === "tool_result" || !line.ok) calls.delete(callID);
     doing = "Working…";
   }
   draw();
+}
+
+/** @param {{prompt?: Element}} call */
+function dismiss(call) {
+  moveFocusFrom(call.prompt);
+  call.prompt?.remove();
+  call.prompt = undefined;
 }
 
 function describe() {

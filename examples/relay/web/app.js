@@ -15,14 +15,16 @@ const otherTabs = new BroadcastChannel("conversation");
 let conversation = new AbortController();
 /** Ends a Stop that has yet to get through when its turn ends, so that it cannot stop the next. */
 let stopping = new AbortController();
-let transcript = new Transcript(byId("log"));
+/** @type {import("./card.js").ReadThread} */
+const readThread = (thread, options) => read(endpoint, { ...options, thread, signal: AbortSignal.any([options.signal, conversation.signal]) });
+let transcript = new Transcript(byId("log"), readThread);
 /** Where the turns on show begin, if there are earlier ones. */
 let before = "";
 
 async function follow() {
   conversation.abort();
   const { signal } = (conversation = new AbortController());
-  transcript = new Transcript(byId("log"));
+  transcript = new Transcript(byId("log"), readThread);
   byId("log").replaceChildren();
   byId("announcer").replaceChildren();
   byId("ended").hidden = byId("welcome").hidden = true;
@@ -81,7 +83,7 @@ function setEarlier(cursor) {
 }
 
 async function showEarlier() {
-  const page = new Transcript(document.createElement("div"));
+  const page = new Transcript(document.createElement("div"), readThread);
   let next;
   for await (const line of read(endpoint, { turns, before, signal: conversation.signal, timeLimit: 30_000 })) {
     if (line.type === "earlier") next = line.cursor;

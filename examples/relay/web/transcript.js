@@ -1,5 +1,6 @@
 // Draws what was said.
 
+import { Card } from "./card.js";
 import { element } from "./dom.js";
 import { renderMarkdown } from "./markdown.js";
 
@@ -11,6 +12,9 @@ const endings = {
   budget_reached: "The session has reached its budget.",
   refusal: "The agent declined to go on.",
 };
+
+/** @type {Record<string, string>} */
+const verdicts = { satisfied: "The outcome is met.", needs_revision: "The grader has asked for another attempt.", interrupted: "" };
 
 /** @param {Pick<Line, "text" | "attachments">} message */
 export function bubble({ text = "", attachments = [] }) {
@@ -27,13 +31,19 @@ export class Transcript {
   #said = new Map();
   /** Messages that the agent has begun and not finished, by id. @type {Map<string, {node: HTMLElement, text: string}>} */
   #drafts = new Map();
+  /** Subagents, by thread. @type {Map<string, Card>} */
+  #cards = new Map();
   #stopped = false;
   /** What the agent has finished saying, and has yet to be taken. @type {string[]} */
   #answer = [];
 
-  /** @param {Element} log */
-  constructor(log) {
+  /**
+   * @param {Element} log
+   * @param {import("./card.js").ReadThread} readThread
+   */
+  constructor(log, readThread) {
     this.log = log;
+    this.readThread = readThread;
   }
 
   /** @param {string} id */
@@ -47,12 +57,24 @@ export class Transcript {
 
   /** @param {Line} line */
   show(line) {
-    const { id = "", text = "" } = line;
+    const { id = "", text = "", thread = "", result = "" } = line;
     switch (line.kind ?? line.type) {
+      case "subagent_start":
+      case "subagent_task":
+        if (!this.#cards.has(thread)) this.#cards.set(thread, new Card(this.log, line, this.readThread, (log) => new Transcript(log, this.readThread)));
+        return this.#cards.get(thread)?.wake();
+      case "subagent_end":
+      case "thread_interrupted":
+      case "thread_terminated":
+        return this.#cards.get(thread)?.rest(result === "end_turn" && !this.#stopped);
+      case "verdict":
+        return this.#note(verdicts[result] ?? "The outcome is not met.");
+      case "outcome":
       case "user": // one that this tab has sent moves to its place in the log
         return void this.#said.set(id, this.log.appendChild(this.#said.get(id) ?? bubble(line)));
       case "delta":
       case "text":
+      case "report":
         return this.#write(id, text, line.type === "text");
       case "discard": // it stays until it is known why
         return this.#drafts.get(id)?.node.classList.remove("writing");
@@ -89,7 +111,12 @@ export class Transcript {
   /** @param {string} reason */
   #end(reason) {
     this.#dropDrafts();
-    const note = this.#stopped ? "Stopped." : Object.hasOwn(endings, reason) && endings[reason];
-    if (note) this.#answer.push(this.log.appendChild(element("div", { className: "note" }, note)).innerText);
+    for (const card of this.#cards.values()) card.rest(false);
+    this.#note(this.#stopped ? "Stopped." : Object.hasOwn(endings, reason) && endings[reason]);
+  }
+
+  /** @param {string | false} text */
+  #note(text) {
+    if (text) this.#answer.push(this.log.appendChild(element("div", { className: "note" }, text)).innerText);
   }
 }

@@ -126,6 +126,37 @@ func TestClientHasEachPartOnceThroughAnyCuts(t *testing.T) {
 	}
 }
 
+func TestInterruptOfOneThreadSettlesOnlyItsCalls(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		for _, name := range []string{"a", "b"} {
+			t.Delegate(name, "SECRET", func(t *streamtest.Turn) { t.Wait(time.Second); t.Use(0, streamtest.Tool{Name: name, Ask: true}) })
+			t.Wait(time.Millisecond)
+		}
+	}
+	inBoth(t, agent, relay.Options{}, func(w *world) {
+		c := &client{world: w, cutAfter: always(1)}
+		c.say("hi")
+		w.resolve = func(r *http.Request, session *stream.Session) (*stream.Session, error) {
+			w.resolve = nil
+			_, err := session.Send(r.Context(), stream.InterruptThread(w.fake.Threads()[0].ID))
+			return session, err
+		}
+		c.reload()
+		c.answer(c.waiting(), true)
+		equal(w.T, []string{"thread_interrupted", "a failed", "subagent_end a end_turn", "b ok", "subagent_end b end_turn"}, c.brief()[4:])
+	})
+}
+
+func TestUnmetOutcomeIsNotAFinishedAnswer(t *testing.T) {
+	inBoth(t, func(t *streamtest.Turn) { t.Say("draft"); t.Grade("failed", "SECRET") }, relay.Options{}, func(w *world) {
+		c := &client{world: w, cutAfter: always(1)}
+		c.say("hi")
+		equal(w.T, []string{"draft", "evaluating", "verdict failed"}, c.brief())
+		want := map[bool]string{false: `"finishReason":"other"`, true: "outcome_not_met"}[w.agui]
+		equal(w.T, true, strings.Contains(w.text(http.MethodGet, "/c/stream", ""), want))
+	})
+}
+
 // preview streams the start of a message, which the fake's own agent would always finish.
 func preview(t *streamtest.Turn, id, text string) {
 	t.Session.Frame(fmt.Sprintf("data: {\"type\":\"event_start\",\"event\":{\"type\":\"agent.message\",\"id\":%q}}\n\n", id))
@@ -270,7 +301,7 @@ func TestReloadFindsTheStartOfATurnThatPaused(t *testing.T) {
 		c := &client{world: w}
 		c.say("hi")
 		c.reload()
-		equal(w.T, []string{"more", "more", "more"}, c.brief()[:3])
+		equal(w.T, []string{"more", "more", "more"}, c.brief())
 	})
 }
 

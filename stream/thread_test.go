@@ -1,0 +1,258 @@
+package stream_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/stream"
+	"github.com/agentstream/agentstream/stream/streamtest"
+)
+
+// newThread makes a thread that is at work, and whose log the test writes.
+func (w *world) newThread(id string) *streamtest.Session {
+	w.emit(fmt.Sprintf(`{"type":"session.thread_created","session_thread_id":%q,"agent_name":"helper"}`, id))
+	threads := w.fake.Threads()
+	thread := threads[len(threads)-1]
+	thread.Emit(threadStatus(id, "running"))
+	return thread
+}
+
+func threadStatus(id, status string) string {
+	return fmt.Sprintf(`{"type":"session.thread_status_%s","session_thread_id":%q,"stop_reason":{"type":"end_turn"}}`, status, id)
+}
+
+func logIDs(log *streamtest.Session) (out []string) {
+	for _, e := range log.Log() {
+		out = append(out, e.ID)
+	}
+	return out
+}
+
+func TestThreadEndsAtRestAndFollowSeesItWake(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		a := t.Delegate("helper", "task", func(t *streamtest.Turn) {
+			t.Wait(time.Second)
+			t.SaySlowly("first report", time.Second)
+		})
+		t.Wait(10 * time.Minute)
+		t.FollowUp(a, "more", func(t *streamtest.Turn) { t.Session.Drop(streamtest.DropReset); t.Say("second") })
+		t.Join(a)
+		a.Thread.Archive()
+	}
+	inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+		w.send(stream.Message("hi"))
+		synctest.Wait()
+		log := w.fake.Threads()[0]
+		thread := w.session.Thread(log.ID + "\n")
+		first := w.all(thread.Events(w.Context(), stream.Previews()))
+		equal(t, []string{"task", "first ", "report", "first report", "first report"}, texts(first))
+		w.wantWithin(4 * time.Second)
+
+		rest := w.all(thread.Events(w.Context(), stream.After(last(first).Cursor()), stream.Follow()))
+		equal(t, logIDs(log), ids(append(first, rest...)))
+		for _, e := range append(first, rest...) {
+			equal(t, []any{thread.ID(), false}, []any{e.ThreadID, e.CrossPosted()})
+		}
+		equal(t, "session.thread_status_terminated", last(rest).Type)
+		equal(t, logIDs(log), ids(w.all(thread.Events(w.Context()))))
+	})
+}
+
+func TestFollowOfAThreadEndsWithItsSession(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.newThread("sthr_a").Emit(threadStatus("sthr_a", "idle"))
+		w.after(time.Minute, w.fake.Archive)
+		status, _ := last(w.all(w.session.Thread("sthr_a").Events(w.Context(), stream.Follow()))).ThreadStatus()
+		equal(t, stream.ThreadStatus{ThreadID: "sthr_a", Status: "terminated"}, status)
+		w.wantWithin(3 * time.Minute)
+	})
+}
+
+func TestArchivedThreadWaitsForAListThatLags(t *testing.T) {
+	inWorld(t, streamtest.Options{ListLag: time.Minute}, func(w *world) {
+		log := w.newThread("sthr_a")
+		log.Emit(message("report"))
+		log.Emit(threadStatus("sthr_a", "idle"))
+		log.Archive()
+		equal(t, logIDs(log), ids(w.all(w.session.Thread("sthr_a").Events(w.Context()))))
+	})
+}
+
+func TestPrimaryThreadIsTheSessionsLog(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Join(t.Delegate("helper", "task", func(t *streamtest.Turn) { t.Say("report") }))
+		t.Say("done")
+	}
+	inWorld(t, streamtest.Options{Agent: agent, PageLimit: 1}, func(w *world) {
+		w.all(w.session.Turn(w.Context(), stream.Message("hi")))
+		threads, err := w.session.Threads(w.Context())
+		if err != nil || len(threads) != 2 {
+			t.Fatal(threads, err)
+		}
+		own, child := threads[0], threads[1]
+		equal(t, []any{"", own.ID, "helper", "idle", true}, []any{own.ParentID, child.ParentID, child.AgentName, child.Status, child.Usage.OutputTokens > 0})
+		equal(t, []bool{false, true}, []bool{child.CreatedAt.IsZero(), child.ArchivedAt.IsZero()})
+		w.wantLog(w.all(w.session.Thread(own.ID).Events(w.Context())))
+	})
+}
+
+func TestThreadsCallIsAnsweredFromTheSessionAlone(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Delegate("helper", "task", func(t *streamtest.Turn) { t.Use(0, streamtest.Tool{Name: "bash", Ask: true}) })
+	}
+	inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+		result, err := w.session.Ask(w.Context(), stream.Message("hi"))
+		if err != nil || len(result.Pending) != 1 {
+			t.Fatal(result, err)
+		}
+		waiting := result.Pending[0]
+		w.after(time.Hour, func() { w.send(stream.Allow(waiting.ID)) })
+		var calls []stream.ToolCall
+		for _, e := range w.all(w.session.Thread(waiting.ThreadID).Events(w.Context(), stream.TimeLimit(0))) {
+			if call, ok := e.ToolCall(); ok {
+				calls = append(calls, call)
+			}
+		}
+		equal(t, true, waiting.NeedsConfirmation)
+		waiting.NeedsConfirmation = false
+		equal(t, []stream.ToolCall{waiting}, calls)
+	})
+}
+
+func TestThreadRefusesWhatIsNotItsOwn(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.newThread("sthr_a")
+		w.newThread("sthr_b")
+		failure := func(id string, opts ...stream.Option) error {
+			_, err := collect(t, w.session.Thread(id).Events(w.Context(), opts...))
+			return err
+		}
+		ofThread, ofSession := w.first(1, w.session.Thread("sthr_a").Events(w.Context()))[0], w.first(1, w.session.Events(w.Context()))[0]
+		_, err := collect(t, w.session.Events(w.Context(), stream.After(ofThread.Cursor())))
+		for _, err := range []error{err, failure("sthr_b", stream.After(ofThread.Cursor())), failure("sthr_a", stream.After(ofSession.Cursor()))} {
+			equal(t, true, errors.Is(err, stream.ErrCursor))
+		}
+		equal(t, true, strings.Contains(failure("sthr_a", stream.UntilAction()).Error(), "not a thread's"))
+
+		w.session = w.connect(through(func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
+			if rest, ok := strings.CutPrefix(r.URL.Path, "/v1/sessions/"+w.fake.ID+"/threads/"); !ok || strings.Count(rest, "/") > 1 {
+				t.Errorf("asked for %s", r.URL)
+			}
+			return next.RoundTrip(r)
+		}))
+		for _, id := range []string{"", " ", "..", "../../other", `a\b`, "sthr_a?x=", "sthr_a#", "%2e%2e", "unknown"} {
+			equal(t, true, errors.Is(failure(id), stream.ErrDeleted))
+		}
+	})
+}
+
+// TestDropOnALongThreadListsTwoPages has a thread grow by 50 pages while its stream does the work.
+func TestDropOnALongThreadListsTwoPages(t *testing.T) {
+	for _, tokenLife := range []time.Duration{0, time.Minute} {
+		inWorld(t, streamtest.Options{PageLimit: 100, TokenLife: tokenLife}, func(w *world) {
+			log := w.newThread("sthr_a")
+			write := func(n int, pause time.Duration) {
+				for range n {
+					log.Emit(thought)
+					time.Sleep(pause)
+				}
+			}
+			write(500, time.Second)
+			var mu sync.Mutex
+			next, pages, most := "", 0, 0 // the last page's token; the pages of the last list, and of the longest
+			w.session = w.connect(through(func(r *http.Request, server http.RoundTripper) (*http.Response, error) {
+				resp, err := server.RoundTrip(r)
+				if err != nil || !strings.HasSuffix(r.URL.Path, "/events") {
+					return resp, err
+				}
+				defer resp.Body.Close()
+				body, err := io.ReadAll(resp.Body)
+				mu.Lock()
+				defer mu.Unlock()
+				if pages++; next == "" {
+					pages = 1
+				}
+				next, most = scan.Value(body).Get("next_page").String(), max(most, pages)
+				return canned(resp.StatusCode, "application/json", string(body)), err
+			}))
+			longest := func() (n int) {
+				synctest.Wait()
+				mu.Lock()
+				defer mu.Unlock()
+				n, most = most, 0
+				return n
+			}
+			var reading sync.WaitGroup
+			var got []stream.Event
+			reading.Go(func() { got = w.all(w.session.Thread("sthr_a").Events(w.Context(), stream.TimeLimit(0))) })
+			for _, n := range []int{40, 70, 140, 1000, 3333} {
+				write(n, time.Second)
+				longest()
+				w.server.Inject(streamtest.OpStream, streamtest.Fault{Delay: time.Millisecond})
+				log.Drop(streamtest.DropReset)
+				write(1, 10*time.Millisecond)
+				if pages := longest(); pages < 1 || pages > 2 && tokenLife == 0 {
+					t.Errorf("a drop after %d more events led to a list of %d pages", n, pages)
+				}
+			}
+			log.Emit(threadStatus("sthr_a", "idle"))
+			reading.Wait()
+			equal(t, logIDs(log), ids(got))
+		})
+	}
+}
+
+func TestFreshTokenThatIsRefusedIsFinal(t *testing.T) {
+	inWorld(t, streamtest.Options{PageLimit: 1}, func(w *world) {
+		w.newThread("sthr_a").Emit(thought)
+		w.server.Inject(streamtest.OpList, streamtest.Fault{}, streamtest.Fault{Status: http.StatusBadRequest})
+		_, err := collect(t, w.session.Thread("sthr_a").Events(w.Context()))
+		equal(t, []int{400, 2}, []int{statusOf(err), w.server.Stats().Lists})
+	})
+}
+
+func TestViewersOfAThreadShareOneStream(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		logs, session := []*streamtest.Session{w.newThread("sthr_a"), w.newThread("sthr_b")}, w.connect(share)
+		var reading sync.WaitGroup
+		for i := range 10 {
+			log := logs[i%2]
+			reading.Go(func() { equal(t, 3, len(w.all(session.Thread(log.ID).Events(w.Context())))) })
+		}
+		time.Sleep(time.Second)
+		for _, log := range logs {
+			log.Emit(thought)
+			log.Emit(threadStatus(log.ID, "idle"))
+		}
+		reading.Wait()
+		equal(t, 2, w.server.Stats().Streams)
+	})
+}
+
+func TestAskReportsAnOutcomeThatWasNotMet(t *testing.T) {
+	for _, verdict := range []string{"satisfied", "max_iterations_reached", "failed"} {
+		agent := func(t *streamtest.Turn) {
+			t.Say("draft")
+			t.Grade("needs_revision", "too short")
+			t.Say("final")
+			t.Grade(verdict, "because")
+		}
+		inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+			result, err := w.session.Ask(w.Context(), stream.Outcome("write it", "long enough", 2))
+			want := []any{false, "final", ""}
+			if verdict != "satisfied" {
+				want = []any{true, "", "final"}
+			}
+			equal(t, want, []any{errors.Is(err, stream.ErrStopped), result.Text, result.Partial})
+			equal(t, stream.Evaluation{OutcomeID: result.Verdict.OutcomeID, Iteration: 1, Result: verdict, Explanation: "because"}, result.Verdict)
+		})
+	}
+}
