@@ -106,7 +106,7 @@ func (p page) say(text string) {
 func (p page) waitForEnd() { p.t.Helper(); p.waitFor(`document.querySelector("#stop").hidden`) }
 
 func (p page) transcript() []string {
-	return eval[[]string](p, `[...document.querySelector("#log").children].map(e => e.textContent)`)
+	return eval[[]string](p, `[...document.querySelector("#log").children].map(e => (e.querySelector("summary") ?? e).textContent)`)
 }
 
 func (p page) screenshot(name string) {
