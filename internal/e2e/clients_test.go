@@ -55,6 +55,10 @@ func acts(t *streamtest.Turn) {
 			t.Use(0, streamtest.Tool{Name: "deploy", Ask: true})
 		case "front last":
 			t.Use(0, streamtest.Tool{Name: "locate", Custom: true})
+		case "delegate":
+			busy := t.Delegate("busy", "SECRET", func(t *streamtest.Turn) { t.Wait(time.Second); t.Say("SECRET") })
+			t.Join(t.Delegate("asker", "SECRET", func(t *streamtest.Turn) { t.Use(0, streamtest.Tool{Name: "deploy", Ask: true}) }), busy)
+			t.Grade("satisfied", "SECRET")
 		case "fail":
 			t.Fail("exhausted", "SECRET")
 		}

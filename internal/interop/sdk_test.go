@@ -180,8 +180,11 @@ func agreesWithSDK(t *testing.T, event stream.Event) {
 		if block.Type == "text" {
 			text += block.Text
 		}
+		for _, passage := range block.AsSearchResult().Content {
+			text += "\x00" + passage.Text + "\x00"
+		}
 	}
-	equal(t, text, event.Text())
+	equal(t, strings.NewReplacer("\x00\x00", "\n", "\x00", "\n").Replace(strings.Trim(text, "\x00")), event.Text())
 
 	call, ok := event.ToolCall()
 	agree("agent.tool_use agent.mcp_tool_use agent.custom_tool_use", stream.ToolCall{
@@ -201,6 +204,25 @@ func agreesWithSDK(t *testing.T, event stream.Event) {
 	agree("session.error", stream.SessionError{Type: theirs.Type, Message: theirs.Message, RetryStatus: theirs.RetryStatus.Type}, failure, ok)
 	preview, ok := event.Preview()
 	agree("event_start event_delta", stream.Preview{EventID: sdk.EventID + sdk.Event.ID, Type: sdk.Event.Type, Index: int(sdk.Delta.Index), Text: sdk.Delta.Content.Text}, preview, ok)
+
+	status, ok := event.ThreadStatus()
+	agree("session.thread_created session.thread_status_running session.thread_status_idle session.thread_status_rescheduled session.thread_status_terminated",
+		[]string{sdk.SessionThreadID, sdk.AgentName, sdk.WorkflowRunID, sdk.StopReason.Type}, []string{status.ThreadID, status.AgentName, status.RunID, status.StopReason.Type}, ok)
+	grade, ok := event.Evaluation()
+	agree("span.outcome_evaluation_start span.outcome_evaluation_ongoing span.outcome_evaluation_end",
+		stream.Evaluation{OutcomeID: sdk.OutcomeID, Iteration: int(sdk.Iteration), Result: sdk.AsSpanOutcomeEvaluationEnd().Result, Explanation: sdk.Explanation}, grade, ok)
+	run, ok := event.RunProgress()
+	if equal(t, strings.HasPrefix(sdk.Type, "workflow_run."), ok); ok {
+		ended := sdk.AsWorkflowRunStatusEnded().Result
+		want := stream.RunProgress{
+			RunID: sdk.WorkflowRunID, Step: run.Step, Name: sdk.Name, Description: sdk.Description, PhaseID: sdk.WorkflowRunPhaseID,
+			Result: ended.Type, ErrorType: theirs.Type + ended.Error.Type, ErrorMessage: theirs.Message + ended.Error.Message,
+		}
+		for _, phase := range sdk.Phases {
+			want.Phases = append(want.Phases, stream.Phase{ID: phase.ID, Name: phase.Name})
+		}
+		equal(t, want, run)
+	}
 
 	usage, ok := event.Usage()
 	total, request := sdk.Usage, sdk.ModelUsage

@@ -65,6 +65,9 @@ func (s *spec) checkRequest(r *http.Request) error {
 	if len(parts) > 3 {
 		parts[3] = "{session_id}"
 	}
+	if len(parts) > 5 && parts[4] == "threads" {
+		parts[5] = "{thread_id}"
+	}
 	operation := s.doc["paths"].(object)[strings.Join(parts, "/")+"?beta=true"].(object)[strings.ToLower(r.Method)].(object)
 	for name := range r.URL.Query() {
 		if name != "beta" && !slices.ContainsFunc(operation["parameters"].([]any), func(p any) bool { return p.(object)["name"] == name }) {

@@ -5,7 +5,7 @@ import { HttpAgent } from "@ag-ui/client";
 import { ChatClient, fetchServerSentEvents } from "@tanstack/ai-client";
 
 import { resumingFetch } from "../../../ndjson/agentstream.js";
-import { cutting, inputs, relay, said, until } from "./harness.js";
+import { cutting, delegated, inputs, relay, said, until } from "./harness.js";
 
 const ok = '{"ok":true}';
 const brief = ({ messages }) => messages.map(({ content, toolCalls }) => toolCalls?.[0].function.name ?? content);
@@ -43,6 +43,17 @@ describe("HttpAgent", { concurrency: true }, () => {
       assert.deepEqual(brief(agent), want);
       await agent.runAgent(allow);
       assert.deepEqual([brief(agent), await inputs(agent.threadId)], [want, ["message", "tool_confirmation", "custom_tool_result", "tool_confirmation"]]);
+    });
+
+    test(`subagents, of which one asks, with ${name}`, async () => {
+      const agent = open(options());
+      const steps = () => agent.messages.flatMap(({ role, content }) => (role === "activity" ? content.kind : [])).toSorted();
+      await say(agent, "delegate,say");
+      await agent.runAgent(resume(agent, true));
+      assert.deepEqual([steps(), brief(agent).at(-1)], [delegated, said]);
+      agent.addMessage({ id: "own", role: "activity", activityType: "the app's", content: { kind: "x" } });
+      await agent.runAgent();
+      assert.deepEqual([steps(), agent.messages.filter(({ id }) => id !== "own").map(({ role }) => role).slice(0, 2)], [[...delegated, "x"], ["user", "activity"]]);
     });
 
     test(`a reload in mid-text and at an interrupt, with ${name}`, async () => {
@@ -97,6 +108,14 @@ describe("HttpAgent", { concurrency: true }, () => {
 
 describe("TanStack AI", { concurrency: true }, () => {
   const parts = (client) => client.getMessages().flatMap((m) => m.parts).flatMap((part) => (part.type === "text" ? part.content : (part.name ?? [])));
+  test("passes over subagents", async () => {
+    const client = new ChatClient({ threadId: crypto.randomUUID(), connection: fetchServerSentEvents(`${relay}/a/agui`) });
+    await client.sendMessage("delegate,say");
+    client.resumeInterruptsUnsafe(client.getInterrupts().map(({ id }) => ({ interruptId: id, status: "resolved", payload: { approved: true } })));
+    await until(() => client.getError() || parts(client).at(-1) === said);
+    assert.ifError(client.getError());
+  });
+
   for (const [name, replica, fetchClient] of [["the stock fetch", "a"], ["segments", "short"], ["a cut at every frame", "a", cutting]]) {
     test(`resumes by itself, with ${name}`, async () => {
       const threadId = crypto.randomUUID();

@@ -6,7 +6,7 @@ import * as ai5 from "ai5";
 import * as ai6 from "ai6";
 
 import { resumingFetch } from "../../../ndjson/agentstream.js";
-import { cutting, inputs, relay, said, until } from "./harness.js";
+import { cutting, delegated, inputs, relay, said, until } from "./harness.js";
 
 /** Returns each message as its parts in brief. */
 const brief = (messages) => messages.map(({ parts }) => parts.flatMap((part) => part.text ?? part.mediaType ?? (part.toolCallId ? `${part.toolName ?? part.type} ${part.state}` : [])));
@@ -72,6 +72,17 @@ for (const [version, ai] of Object.entries({ 5: ai5, 6: ai6, 7: ai7 })) {
           await again.resumeStream();
           assert.deepEqual([brief(again.messages), again.lastMessage.id, again.ran], [brief(chat.messages), chat.lastMessage.id, []]);
         }
+      });
+
+      test(`subagents, of which one asks, with ${name}`, async () => {
+        const chat = open(options());
+        const steps = ({ lastMessage }) => lastMessage.parts.flatMap(({ type, data }) => (type === "data-progress" ? data.kind : [])).toSorted();
+        await chat.sendMessage({ text: "delegate,say" });
+        await approve(chat, true);
+        await ends(chat, said);
+        const again = await reload(chat);
+        await again.resumeStream();
+        assert.deepEqual([steps(chat), steps(again)], [delegated, delegated]);
       });
 
       test(`approvals and front-end tools, with ${name}`, async () => {

@@ -6,6 +6,9 @@ import { setTimeout as sleep } from "node:timers/promises";
 export const relay = process.env.RELAY;
 export const said = 'naïve "text" 😀';
 
+/** What a client has of the step "delegate", in any order. */
+export const delegated = ["evaluating", "subagent_end", "subagent_end", "subagent_start", "subagent_start", "subagent_task", "subagent_task", "verdict"];
+
 /** Returns the types of what has been sent to a chat's session. */
 export const inputs = async (chat) => (await fetch(`${relay}/inputs/${chat}`)).json();
 
