@@ -210,6 +210,19 @@ func TestDropOnALongThreadListsTwoPages(t *testing.T) {
 	}
 }
 
+func TestQuietThreadListsItsOldEventsTwice(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		log, size := w.newThread("sthr_a"), 0
+		for range 900 {
+			size += len(log.Emit(thought).Raw)
+			time.Sleep(time.Second)
+		}
+		_, err := collect(t, w.session.Thread("sthr_a").Events(w.Context(), stream.TimeLimit(time.Minute)))
+		stats := w.server.Stats()
+		equal(t, []bool{true, true, true}, []bool{errors.Is(err, stream.ErrTimeLimit), stats.Lists > 6, stats.ListBytes < 3*size})
+	})
+}
+
 func TestFreshTokenThatIsRefusedIsFinal(t *testing.T) {
 	inWorld(t, streamtest.Options{PageLimit: 1}, func(w *world) {
 		w.newThread("sthr_a").Emit(thought)

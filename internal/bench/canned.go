@@ -44,8 +44,16 @@ type recording struct {
 	pages            [][]byte
 }
 
-func record(w workload) (r recording) {
+// asThreads makes a session's status a thread's.
+func asThreads(event []byte) []byte {
+	return bytes.Replace(event, []byte(`"session.status_`), []byte(`"session.thread_status_`), 1)
+}
+
+func record(w workload, thread bool) (r recording) {
 	log := w.log()
+	if thread {
+		log[0], log[len(log)-1] = asThreads(log[0]), asThreads(log[len(log)-1])
+	}
 	for _, event := range log {
 		r.stream = append(r.stream, chunk(event)...)
 	}
@@ -58,42 +66,52 @@ func record(w workload) (r recording) {
 }
 
 // serveCanned serves sessions named turn.WORKLOAD, live.WORKLOAD, history.WORKLOAD, quiet.N and
-// endless, until its standard input closes. A name may end in another dot and anything.
+// endless, until its standard input closes. A name may end in another dot and anything. The live
+// and history sessions have a thread with the same events.
 func serveCanned() {
 	recordings := map[string]func() recording{}
 	for _, w := range workloads {
-		recordings[w.id] = sync.OnceValue(func() recording { return record(w) })
+		recordings[w.id] = sync.OnceValue(func() recording { return record(w, false) })
+		recordings[w.id+threadID] = sync.OnceValue(func() recording { return record(w, true) })
 	}
 	mux, posted := http.NewServeMux(), make(chan struct{}, 1)
-	handle := func(pattern string, f func(w http.ResponseWriter, r *http.Request, mode, id string) []byte) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+	handle := func(f func(w http.ResponseWriter, r *http.Request, mode, id string) []byte, patterns ...string) {
+		serve := func(w http.ResponseWriter, r *http.Request) {
 			mode, id, _ := strings.Cut(r.PathValue("id"), ".")
 			id, _, _ = strings.Cut(id, ".")
-			if body := f(w, r, mode, id); body != nil {
+			if body := f(w, r, mode, id+r.PathValue("thread")); body != nil {
 				w.Header().Set("Content-Type", "application/json")
 				w.Header().Set("Content-Length", strconv.Itoa(len(body)))
 				_, _ = w.Write(body)
 			}
-		})
+		}
+		for _, pattern := range patterns {
+			mux.HandleFunc(pattern, serve)
+		}
 	}
-	handle("GET /v1/sessions/{id}", func(_ http.ResponseWriter, _ *http.Request, mode, _ string) []byte {
+	const session, thread = "/v1/sessions/{id}", "/v1/sessions/{id}/threads/{thread}"
+	handle(func(_ http.ResponseWriter, _ *http.Request, mode, _ string) []byte {
 		return fmt.Appendf(nil, `{"status":%q}`, map[bool]string{true: "idle", false: "running"}[mode == "history"])
-	})
-	handle("POST /v1/sessions/{id}/events", func(_ http.ResponseWriter, _ *http.Request, mode, id string) []byte {
+	}, "GET "+session, "GET "+thread)
+	handle(func(_ http.ResponseWriter, _ *http.Request, mode, id string) []byte {
 		if mode == "turn" {
 			posted <- struct{}{}
 		}
 		return recordings[id]().accepted
-	})
+	}, "POST "+session+"/events")
 	started := page([][]byte{runningEvent()}, "null")
-	handle("GET /v1/sessions/{id}/events", func(_ http.ResponseWriter, r *http.Request, mode, id string) []byte {
-		if mode != "history" {
-			return started
-		}
+	var growing growth
+	handle(func(_ http.ResponseWriter, r *http.Request, mode, id string) []byte {
 		n, _ := strconv.Atoi(r.FormValue("page"))
-		return recordings[id]().pages[n]
-	})
-	handle("GET /v1/sessions/{id}/events/stream", func(w http.ResponseWriter, _ *http.Request, mode, id string) []byte {
+		switch {
+		case mode == "history":
+			return recordings[id]().pages[n]
+		case r.PathValue("thread") != "":
+			return growing.page(r.PathValue("id"), recordings[id]().pages, n, asThreads(started))
+		}
+		return started
+	}, "GET "+session+"/events", "GET "+thread+"/events")
+	handle(func(w http.ResponseWriter, _ *http.Request, mode, id string) []byte {
 		conn, _, err := http.NewResponseController(w).Hijack()
 		check(err)
 		defer conn.Close()
@@ -111,9 +129,32 @@ func serveCanned() {
 		}
 		_, _ = conn.Read(make([]byte, 1)) // as upstream, the stream stays open after the turn
 		return nil
-	})
+	}, "GET "+session+"/events/stream", "GET "+thread+"/stream")
 	fmt.Println(httptest.NewServer(mux).URL)
 	_, _ = io.Copy(io.Discard, os.Stdin)
+}
+
+// A growth is the lists of live threads, which a loop reads again for each page and a half that it is streamed.
+// Each shows only its start at first, and that much more after each reading.
+type growth struct {
+	mu       sync.Mutex
+	readings map[string]int // by session
+}
+
+func (g *growth) page(session string, pages [][]byte, n int, start []byte) []byte {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.readings == nil {
+		g.readings = map[string]int{}
+	}
+	shown := min(g.readings[session]*3/2, len(pages)-1)
+	if n+1 < shown {
+		return pages[n]
+	}
+	if g.readings[session]++; shown == 0 || bytes.Contains(pages[0], []byte("event_delta")) { // previews are never listed
+		return start
+	}
+	return append(bytes.Clone(pages[n][:bytes.LastIndexByte(pages[n], ':')]), ":null}"...)
 }
 
 func writeEndless(conn io.Writer) {

@@ -39,7 +39,7 @@ func main() {
 	for _, section := range []struct {
 		name string
 		run  func(url string)
-	}{{"live", live}, {"history", history}, {"relay", relay}, {"formats", formats}, {"latency", latency}, {"memory", memory}, {"waits", waits}, {"reads", reads}, {"tools", tools}, {"calls", calls}} {
+	}{{"live", live}, {"history", history}, {"relay", relay}, {"formats", formats}, {"threads", threads}, {"latency", latency}, {"memory", memory}, {"waits", waits}, {"reads", reads}, {"tools", tools}, {"calls", calls}} {
 		if regexp.MustCompile(*only).MatchString(section.name) {
 			fmt.Println()
 			section.run(url)

@@ -34,14 +34,15 @@ func count(events iter.Seq2[stream.Event, error]) (n int) {
 
 // sdk reads sessions with the official SDK.
 type sdk struct {
-	events *anthropic.BetaSessionEventService
+	events  *anthropic.BetaSessionEventService
+	threads *anthropic.BetaSessionThreadEventService
 }
 
 type sdkEvent = anthropic.BetaManagedAgentsStreamSessionEventsUnion
 
 func newSDK(url string) sdk {
 	client := anthropic.NewClient(option.WithBaseURL(url), option.WithAPIKey("bench"))
-	return sdk{&client.Beta.Sessions.Events}
+	return sdk{&client.Beta.Sessions.Events, &client.Beta.Sessions.Threads.Events}
 }
 
 // follow opens the stream, calls opened, and hands over events up to the idle.

@@ -22,7 +22,7 @@ func (f *Follower) startPass(now time.Time) (next time.Time) {
 	if f.merge.Anchored() {
 		q := Query{Floor: f.merge.Begin(now)}
 		if f.Start.Thread {
-			q.Token = f.trail.Begin(q.Floor)
+			q.Token, q.Limit = f.trail.Begin(q.Floor)
 		}
 		f.reads.Go(func() { f.readPass(q) })
 	} else {

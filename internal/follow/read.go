@@ -69,6 +69,9 @@ func (r Reader) Pages(ctx context.Context, q Query) iter.Seq2[Page, error] {
 	return backfill.Pages(func(token string) (Page, string, error) {
 		if token != "" {
 			q.Token, q.Limit = token, min(2*q.Limit, wire.MaxPage)
+			if !q.Backwards { // a search wants few events, and a pass wants them all
+				q.Limit = wire.MaxPage
+			}
 		}
 		page, err := r.page(ctx, &q)
 		if empty++; len(page.Events) > 0 {
