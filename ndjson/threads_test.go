@@ -102,7 +102,7 @@ func TestClientReadsOnlyItsOwnThreadsAndOnlyIfAllowed(t *testing.T) {
 		query := "?session_thread=" + started[len(started)-1].Thread
 		lines := open.do(http.MethodGet, query, "").rest()
 		want := []string{"user task", "status tool_use", "status tool_result", "text found", "text reportfound", "done end_turn"}
-		equal(t, []any{want, false}, []any{brief(lines), strings.Contains(fmt.Sprintf("%s", lines[1].Input), "SECRET")})
+		equal(t, []any{want, false}, []any{brief(lines), len(lines[1].Input) > 0})
 		equal(t, want[2:], brief(open.do(http.MethodGet, query+"&cursor="+string(lines[1].Cursor), "").rest()))
 
 		refusal := func(s site, query string) string { return brief(s.do(http.MethodGet, query, "").rest())[0] }
