@@ -94,6 +94,7 @@ export class RelayError extends Error {
  */
 export async function* read(url, options = {}) {
   const { follow, turns, before, thread, onResume } = options;
+  if (thread === "") throw new TypeError("The thread's id is empty.");
   const link = new Link(options, options.timeLimit ?? (follow ? 0 : 20 * 60_000));
   const history = new History();
   let cursor = options.body ? "" : (options.cursor ?? "");

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/agentstream/agentstream/internal/follow"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
@@ -19,7 +20,8 @@ type Result struct {
 	// Pending. It is empty if there was no turn: an interrupt found nothing to stop, or a cursor had none after it.
 	StopReason  string
 	StopDetails StopDetails
-	// Interrupted says that an interrupt ended the turn. The API calls that "end_turn" too.
+	// Interrupted says that an interrupt ended the turn, or a subagent's work with no word from the agent since.
+	// The API calls that "end_turn" too.
 	Interrupted bool
 	// Verdict is the grader's last, if the turn had an [Outcome]. If it is unmet, Text is empty.
 	Verdict Evaluation
@@ -81,6 +83,9 @@ func (s *Session) ask(ctx context.Context, input Input, o options) (Result, erro
 	if err != nil {
 		return Result{Partial: t.message.Text(), Cursor: t.start}, err
 	}
+	if t.StopReason == "end_turn" {
+		t.recall(ctx, s)
+	}
 	result := t.result(l.action)
 	if l.log != nil && (l.action || result.StopReason != "end_turn") {
 		result.Pending = publicCalls(l.log.pending())
@@ -96,6 +101,7 @@ type tally struct {
 	Result
 	message Event
 	final   bool
+	unmet   bool
 	failure *SessionError
 	meter   meter
 	start   Cursor
@@ -115,8 +121,8 @@ func (t *tally) add(e Event) {
 	case "user.message", "user.define_outcome":
 		t.Interrupted = false
 	case "user.interrupt":
-		t.Interrupted = t.Interrupted || e.ThreadID == ""
-	case "span.outcome_evaluation_end":
+		t.Interrupted = true // a thread's too, unless the agent has more to say
+	case turn.VerdictType:
 		t.Verdict, _ = e.Evaluation()
 	case "session.error":
 		failure, _ := e.SessionError()
@@ -134,6 +140,29 @@ func (t *tally) add(e Event) {
 	}
 }
 
+// recall lists what an outcome's turn had before the loop began: a verdict that it is unmet, or the message that was graded.
+func (t *tally) recall(ctx context.Context, s *Session) {
+	ctx, stop := s.client.bind(ctx)
+	defer stop(nil)
+	newest := func(typ string) Event {
+		query := follow.Query{Types: []string{typ}, Ceiling: t.last.ProcessedAt.UnixMicro(), Backwards: true, Limit: 1}
+		for page, err := range s.reader(ctx, fewAttempts).Pages(ctx, query) {
+			if n := len(page.Events); err == nil && n > 0 && page.Events[n-1].Type == typ {
+				return publicEvent(&page.Events[n-1])
+			} else if n > 0 {
+				break
+			}
+		}
+		return Event{}
+	}
+	if t.unmet = turn.UnmetAt(string(t.last.Cursor())); t.unmet && t.Verdict.Result == "" {
+		t.Verdict, _ = newest(turn.VerdictType).Evaluation()
+	}
+	if t.Verdict.Result != "" && t.message.Type == "" && !t.Interrupted {
+		t.message, t.final = newest("agent.message"), true
+	}
+}
+
 // result returns the Result so far. action says that the session waits for the caller.
 func (t *tally) result(action bool) Result {
 	r := t.Result
@@ -143,7 +172,7 @@ func (t *tally) result(action bool) Result {
 	if action && (r.StopReason == "" || r.StopReason == "end_turn") {
 		r.StopReason = "requires_action"
 	}
-	if r.StopReason == "end_turn" && t.final && !r.Interrupted && !r.Verdict.Unmet() {
+	if r.StopReason == "end_turn" && t.final && !r.Interrupted && !t.unmet {
 		r.Text, r.Partial = r.Partial, ""
 	}
 	return r
@@ -154,7 +183,7 @@ func (t *tally) stopped(r *Result) error {
 	err := fmt.Errorf("%w: %q", ErrStopped, r.StopReason)
 	switch r.StopReason {
 	case "end_turn":
-		if r.Interrupted || !r.Verdict.Unmet() {
+		if r.Interrupted || !t.unmet {
 			return nil
 		}
 		return fmt.Errorf("%w: the outcome was not met: %q", ErrStopped, r.Verdict.Result)

@@ -33,7 +33,7 @@ type Event struct {
 	crossPosted, subagent bool
 }
 
-// CrossPosted reports whether e has a ThreadID, but is not from that thread's own loop: a subagent's
+// CrossPosted reports whether e has a ThreadID, but is not from that thread's own loop: a thread's
 // status or call as the session's log has it, or an input for that thread.
 func (e Event) CrossPosted() bool { return e.crossPosted }
 

@@ -131,3 +131,17 @@ func (pastSource) Open(ctx context.Context) (follow.Stream, error) {
 func (pastSource) Status(context.Context) (follow.Status, error) {
 	return follow.Status{Asked: time.Now()}, nil
 }
+
+// listRuns returns the session's workflow runs. No endpoint lists them, and an open one can be a day old.
+func listRuns(ctx context.Context, reads follow.Reader) (calls.Runs, error) {
+	runs := calls.Runs{}
+	for page, err := range reads.Pages(ctx, follow.Query{Types: calls.RunTypes, Backwards: true}) {
+		if statusOf(err) == http.StatusBadRequest { // a server that does not know these types has no runs
+			break
+		}
+		if err != nil || !runs.Add(page.Events) {
+			return runs, err
+		}
+	}
+	return runs, nil
+}

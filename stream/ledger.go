@@ -16,14 +16,17 @@ const (
 	ledgerTTL = defaultTimeLimit
 	// maxSent is how many inputs it remembers for one session.
 	maxSent = 1024
+	// maxSessions is how many sessions it remembers a total or a course of.
+	maxSessions = 10_000
 )
 
 // A ledger remembers a Client's recent inputs, which the list may not show yet.
 type ledger struct {
-	mu     sync.Mutex
-	inputs map[string][]sentInput // by session id, oldest first
-	totals map[string]snapshot    // by session id
-	swept  time.Time
+	mu      sync.Mutex
+	inputs  map[string][]sentInput // by session id, oldest first
+	totals  map[string]snapshot    // by session id
+	courses map[string]int64       // by session id; see course
+	swept   time.Time
 }
 
 type sentInput struct {
@@ -58,13 +61,25 @@ func (g *ledger) tell(session string, table *calls.Table) (told bool) {
 func (g *ledger) swapTotal(session string, total snapshot) snapshot {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	const maxTotals = 10_000 // losing one costs a read
-	if g.totals == nil || len(g.totals) >= maxTotals {
+	if g.totals == nil || len(g.totals) >= maxSessions {
 		g.totals = map[string]snapshot{}
 	}
 	before := g.totals[session]
 	g.totals[session] = total
 	return before
+}
+
+// course records the stamp of a job's event or a verdict that a loop has had, if that is not 0, and returns the newest.
+func (g *ledger) course(session string, stamp int64) int64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if stamp > g.courses[session] {
+		if g.courses == nil || len(g.courses) >= maxSessions {
+			g.courses = map[string]int64{}
+		}
+		g.courses[session] = stamp
+	}
+	return g.courses[session]
 }
 
 func (g *ledger) record(session string, in sentInput) {

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/internal/turn"
 )
 
 // This file has the accessors for work that outlasts one reply: threads, outcomes and workflow runs.
@@ -43,9 +44,7 @@ type Evaluation struct {
 }
 
 // Unmet reports whether the grader has found the outcome not met, so far or for good.
-func (v Evaluation) Unmet() bool {
-	return v.Result != "" && v.Result != "satisfied" && v.Result != "interrupted"
-}
+func (v Evaluation) Unmet() bool { return turn.Unmet(v.Result) }
 
 // Evaluation decodes a span.outcome_evaluation_start, _ongoing or _end.
 func (e Event) Evaluation() (Evaluation, bool) {

@@ -68,6 +68,11 @@ func (l *loop) read(events []backfill.Event) error {
 
 // step yields those of some events that are the loop's, and judges what it does next.
 func (l *loop) step(events []backfill.Event) turn.Verdict {
+	if l.reader.NeedsPast() {
+		if err := l.learnPast(); err != nil {
+			return turn.Verdict{Over: true, Err: err}
+		}
+	}
 	if l.reader.Step(events, l.state, time.Now(), l.emit); l.left {
 		return turn.Verdict{}
 	}
@@ -79,6 +84,10 @@ func (l *loop) step(events []backfill.Event) turn.Verdict {
 	verdict := l.reader.Judge(l.state, time.Now(), caller)
 	if verdict.Action && l.opts.onAction != nil && !l.opts.onAction(publicCalls(l.log.pending())) {
 		caller.Action = 0
+		verdict = l.reader.Judge(l.state, time.Now(), caller)
+	}
+	if verdict.Over && verdict.Err == nil && !verdict.Action && l.reader.AwaitsSubagents() && l.subagentRuns() {
+		l.reader.KeepWaiting(time.Now())
 		verdict = l.reader.Judge(l.state, time.Now(), caller)
 	}
 	return verdict
@@ -106,6 +115,9 @@ func (l *loop) emit(e *backfill.Event) bool {
 	if e.NamesThread || l.session.thread != nil {
 		l.session.place(&out, e)
 		out.subagent = l.reader.OfSubagent(e)
+	}
+	if out.subagent || e.Kind == backfill.RunCreated || e.Type == turn.VerdictType {
+		l.session.client.sent.course(l.session.logName(), e.Stamp)
 	}
 	if l.session.thread != nil {
 		out.release = seenOnly
@@ -214,5 +226,5 @@ func (s *Session) newReader(from turn.Position, o options) *turn.Reader {
 	taken := func(key backfill.Key, kind backfill.Kind, stamp int64) {
 		s.client.sent.settle(s.logName(), key, kind, stamp)
 	}
-	return turn.NewReader(from, turn.Options{Follow: o.follow, Previews: o.previews, InOrder: o.unread, Until: o.end.Idle(), Taken: taken})
+	return turn.NewReader(from, turn.Options{Thread: s.thread != nil, Follow: o.follow, Previews: o.previews, InOrder: o.unread, Until: o.end.Idle(), Taken: taken})
 }

@@ -24,7 +24,7 @@ type source struct {
 	previews bool
 	turn     bool // see pace.Read
 
-	foundIdle atomic.Bool // a thread's status has been idle
+	asked atomic.Bool // for a thread's status
 }
 
 // List implements [follow.Source].
@@ -68,10 +68,10 @@ func (s *source) list(ctx context.Context, path string, q follow.Query) (follow.
 	})
 }
 
-// Status implements [follow.Source]. A thread that stays idle may do so because its session is over.
+// Status implements [follow.Source]. A thread that is asked about again is silent, perhaps because its session is over.
 func (s *source) Status(ctx context.Context) (follow.Status, error) {
 	status, err := s.statusOf(ctx, s.session)
-	if err != nil || s.session.thread == nil || !status.Idle || !s.foundIdle.Swap(true) {
+	if err != nil || s.session.thread == nil || status.Terminated || !s.asked.Swap(true) {
 		return status, err
 	}
 	if whole, err := s.statusOf(ctx, s.session.client.Session(s.session.id)); err != nil || whole.Terminated {

@@ -31,7 +31,9 @@ func (s *source) Open(ctx context.Context) (follow.Stream, error) {
 	if err != nil {
 		cancel(nil)
 		err = c.readFailure(err)
-		if status := statusOf(err); !isA[*follow.Temporary](err) && (status == http.StatusBadRequest || status == http.StatusGone) {
+		status := statusOf(err)
+		noStream := status == http.StatusNotFound && s.session.thread != nil // its list may still be there
+		if !isA[*follow.Temporary](err) && (status == http.StatusBadRequest || status == http.StatusGone || noStream) {
 			err = &follow.Refusal{Err: err}
 		}
 		return follow.Stream{}, err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -268,4 +269,137 @@ func TestAskReportsAnOutcomeThatWasNotMet(t *testing.T) {
 			equal(t, stream.Evaluation{OutcomeID: result.Verdict.OutcomeID, Iteration: 1, Result: verdict, Explanation: "because"}, result.Verdict)
 		})
 	}
+}
+
+// approve is the guide's loop, with a new process for each answer that is not given at once.
+func (w *world) approve(input stream.Input, pause time.Duration) (stream.Result, error) {
+	result, err := w.session.Ask(w.Context(), input)
+	for err == nil && len(result.Pending) > 0 {
+		if time.Sleep(pause); pause > 0 {
+			w.session = w.connect(nil)
+		}
+		result, err = w.session.Ask(w.Context(), stream.Allow(result.Pending[0].ID))
+	}
+	return result, err
+}
+
+var asks = streamtest.Tool{Name: "bash", Ask: true}
+
+func TestAnswersTurnOutlastsTheJobsFromBeforeIt(t *testing.T) {
+	run := func(typ string) string { return `{"type":"workflow_run.` + typ + `","workflow_run_id":"run"}` }
+	for name, job := range map[string][]string{
+		"a run":      {run("created"), run("status_ended")},
+		"a subagent": {`{"type":"session.thread_created","session_thread_id":"sub"}`, threadStatus("sub", "running"), threadStatus("sub", "idle")},
+	} {
+		agent := func(t *streamtest.Turn) {
+			for _, event := range job[:len(job)-1] {
+				t.Session.Emit(event)
+			}
+			t.Use(0, asks)
+			t.Say("not yet")
+			t.Session.Emit(idle("end_turn"))
+			t.Wait(time.Minute)
+			t.Session.Emit(job[len(job)-1])
+			t.Session.Emit(running)
+			t.Say("final")
+		}
+		for _, pause := range []time.Duration{0, time.Hour} {
+			inWorld(t, streamtest.Options{Agent: agent, ListLag: 2 * time.Second}, func(w *world) {
+				result, err := w.approve(stream.Message("go"), pause)
+				equal(t, []any{name, "final", nil}, []any{name, result.Text, err})
+			})
+		}
+	}
+}
+
+func TestAnswersTurnDoesNotWaitForARunWhoseEndWasNotYetListed(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Session.Emit(`{"type":"workflow_run.created","workflow_run_id":"run"}`)
+		time.AfterFunc(time.Minute, func() { t.Session.Emit(`{"type":"workflow_run.status_ended","workflow_run_id":"run"}`) })
+		t.Use(0, asks)
+		t.Say("final")
+	}
+	inWorld(t, streamtest.Options{Agent: agent, ListLag: 5 * time.Second}, func(w *world) {
+		result, err := w.approve(stream.Message("go"), 61*time.Second)
+		equal(t, []any{"final", nil}, []any{result.Text, err})
+		w.wantWithin(3 * time.Minute)
+	})
+}
+
+func TestVerdictAndItsMessageOutlastAnApproval(t *testing.T) {
+	for verdict, agent := range map[string]func(*streamtest.Turn){
+		"failed": func(t *streamtest.Turn) { t.Grade("failed", ""); t.Use(0, asks); t.Say("text") },
+		"satisfied": func(t *streamtest.Turn) {
+			t.Say("text")
+			t.Grade("needs_revision", "")
+			t.Use(0, asks)
+			t.Grade("satisfied", "")
+		},
+	} {
+		inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+			waiting, _ := w.session.Ask(w.Context(), stream.Outcome("write", "well", 2))
+			time.Sleep(time.Hour)
+			answered, err := w.session.Ask(w.Context(), stream.Allow(waiting.Pending[0].ID))
+			waited, waitErr := w.session.Wait(w.Context(), waiting.Cursor)
+			want := []any{verdict, "text", verdict == "failed"}
+			equal(t, want, []any{answered.Verdict.Result, answered.Text + answered.Partial, errors.Is(err, stream.ErrStopped)})
+			equal(t, want, []any{waited.Verdict.Result, waited.Text + waited.Partial, errors.Is(waitErr, stream.ErrStopped)})
+		})
+	}
+}
+
+func TestSubagentsCallIsFoundBehindTheSessionsIdle(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(running)
+		w.newThread("sub")
+		w.emit(threadStatus("sub", "running"), `{"type":"agent.custom_tool_use","name":"old","evaluated_permission":"allow","session_thread_id":"sub"}`)
+		w.emit(slices.Repeat([]string{thought}, 300)...)
+		w.emit(idle("end_turn"))
+		calls, err := w.session.Pending(w.Context(), "")
+		equal(t, []any{1, nil}, []any{len(calls), err})
+	})
+}
+
+func TestIdleSessionWaitsForASubagentThatTheAPICallsRunning(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		a := t.Delegate("slow", "task", func(t *streamtest.Turn) { t.Wait(10 * time.Minute) })
+		t.Session.Emit(idle("end_turn"))
+		t.Join(a)
+		t.Session.Emit(running)
+		t.Say("final")
+	}
+	inWorld(t, streamtest.Options{Agent: agent}, func(w *world) {
+		result, err := w.session.Ask(w.Context(), stream.Message("go"))
+		equal(t, []any{"final", nil}, []any{result.Text, err})
+	})
+}
+
+func TestThreadWithNoStatusesEndsOnceTheAPICallsItIdle(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.emit(`{"type":"session.thread_created","session_thread_id":"grader"}`)
+		w.fake.Threads()[0].Emit(message("graded"))
+		equal(t, []string{"graded"}, texts(w.all(w.session.Thread("grader").Events(w.Context()))))
+		w.wantWithin(15 * time.Second)
+	})
+}
+
+func TestFollowUpThatTheListLacksIsWaitedFor(t *testing.T) {
+	inWorld(t, streamtest.Options{ListLag: 5 * time.Second}, func(w *world) {
+		log := w.newThread("sub")
+		log.Emit(threadStatus("sub", "idle"))
+		time.Sleep(time.Minute)
+		for _, event := range []string{threadStatus("sub", "running"), thought, threadStatus("sub", "idle")} {
+			log.Emit(event)
+		}
+		equal(t, logIDs(log), ids(w.all(w.session.Thread("sub").Events(w.Context()))))
+	})
+}
+
+func TestTerminatedThreadIsReadThoughItsStreamIsNotFound(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		log := w.newThread("sub")
+		log.Archive()
+		w.server.Inject(streamtest.OpStream, streamtest.Fault{Status: http.StatusNotFound})
+		equal(t, logIDs(log), ids(w.all(w.session.Thread("sub").Events(w.Context()))))
+	})
 }

@@ -9,7 +9,7 @@ import (
 // A Search builds a Table from the list's newest events back, and says when it has
 // gone far enough. That is at an idle, since an idle lists or ends the calls before it;
 // but not before it has found those that are listed, nor before the start of a workflow
-// run that is still open, whose calls outlast idles.
+// run or a subagent's task that is still open, whose calls outlast idles.
 //
 // Invariant: Table has every event from the newest back to the last one added.
 type Search struct {
@@ -20,6 +20,8 @@ type Search struct {
 	inputs   []backfill.Key // the identities of the newest few
 	at       place
 	closings int // the idles that it has passed, of those that may have closed a turn
+
+	oldest, busySince int64 // the stamp that it has come to; see the function
 }
 
 // Add takes the page before the last one, oldest event first.
@@ -31,6 +33,9 @@ func (s *Search) Add(page []backfill.Event) {
 		}
 		if e.Kind.Input() && len(s.inputs) < maxInputs {
 			s.inputs = append(s.inputs, e.Identity())
+		}
+		if e.Stamp != 0 {
+			s.oldest = e.Stamp
 		}
 		if s.Newest = max(s.Newest, e.Stamp); e.Kind == backfill.Idle && !exhausted(e) {
 			s.closings++
@@ -45,8 +50,11 @@ func (s *Search) Reaches(e *backfill.Event) bool {
 	return e.Stamp != 0 && s.Newest >= e.Stamp || slices.Contains(s.inputs, e.Key)
 }
 
-// AddRuns takes the session's workflow runs.
-func (s *Search) AddRuns(runs Runs) {
+// AddJobs takes the starts, statuses and ends of the session's workflow runs and subagents, oldest first.
+func (s *Search) AddJobs(events []backfill.Event) {
+	runs := Runs{}
+	runs.Add(events)
+	s.busySince = busySince(events)
 	for id, span := range runs {
 		if r := entry(&s.stops.runs, id); span.ended != 0 {
 			r.ended = true
@@ -62,5 +70,7 @@ func (s *Search) Stopped() bool {
 	return s.stops.terminated || latest(s.stops.blocked, s.stops.ended) != 0 && (s.closings >= 2 || !s.Missing())
 }
 
-// Done reports whether the search has stopped, and has passed the start of each open run.
-func (s *Search) Done() bool { return s.stops.terminated || s.Stopped() && !s.stops.runOpen(s.at) }
+// Done reports whether the search has stopped, and has passed the start of each job that is open.
+func (s *Search) Done() bool {
+	return s.stops.terminated || s.Stopped() && !s.stops.runOpen(s.at) && (s.busySince == 0 || s.oldest < s.busySince)
+}

@@ -1,6 +1,7 @@
 package follow
 
 import (
+	"slices"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
@@ -12,15 +13,17 @@ type status struct {
 	archived        bool
 	wanted          time.Time // an answer is wanted that was asked for then, or later
 	asking          bool
+	newest          int64 // the stamp of the last news
 }
 
 func (s *status) ask(at time.Time) { s.wanted = backfill.Later(s.wanted, at) }
 
 // see forgets the answers that events make out of date.
 func (s *status) see(events []backfill.Event) {
-	for i := range events {
+	for i := range slices.Backward(events) {
 		if e := &events[i]; e.Stamp != 0 && e.Via <= backfill.Listed || e.Kind.Input() && (e.Via == backfill.Carried || e.Via == backfill.Ahead) {
 			s.Status = backfill.Status{News: time.Now(), Terminated: s.Terminated}
+			s.newest = max(s.newest, e.Stamp)
 			return
 		}
 	}
@@ -63,7 +66,10 @@ func (f *Follower) takeStatus(answer Status, now time.Time) {
 	if answer.Asked.Before(s.News) {
 		return
 	}
-	if s.Asked, s.Idle = answer.Asked, answer.Idle; !answer.Idle {
+	// A thread that has just changed, after the log's newest event, may have had a whole follow-up that the list lacks.
+	changed := answer.UpdatedAt.UnixMicro()
+	unlisted := f.Start.Thread && changed > s.newest+backfill.Near && answer.Asked.Add(f.merge.State().Skew-backfill.Lag).UnixMicro() < changed
+	if s.Asked, s.Idle = answer.Asked, answer.Idle; !answer.Idle || unlisted {
 		s.Busy = answer.Asked
 	}
 }

@@ -39,6 +39,8 @@ const (
 	leadIn                         // see backfill.Origin
 	interrupting                   // the turn's inputs are all interrupts
 	anonymous                      // the awaited input has no id
+	answering                      // the turn is followed from an answer, so it began earlier
+	unmet                          // the last verdict of the newest turn is
 	allFlags     = 1<<iota - 1
 )
 

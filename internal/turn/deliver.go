@@ -128,8 +128,13 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 	if e.Kind == backfill.Idle && r.awaitsFirstTurn() && phaseOfIdle(e) == phaseEndTurn {
 		return // some servers announce a new session with an idle
 	}
-	if r.session.see(e); e.Kind == backfill.Running && r.session.opening {
+	r.session.see(e)
+	opens := e.Kind == backfill.Running && r.session.opening
+	if opens {
 		r.queue.open()
+	}
+	if fresh { // or else the cursor has it. An answer's turn is not a new one, whatever its start looks like
+		r.turn.flags = r.turn.flags.graded(e, opens && !r.turn.flags.has(answering))
 	}
 	if len(r.previews) > 0 {
 		r.previews = slices.DeleteFunc(r.previews, func(key backfill.Key) bool { return key == e.Key || e.Kind.Ends() })
@@ -139,7 +144,7 @@ func (r *Reader) track(e *backfill.Event, fresh bool) {
 		r.end = sessionDeleted
 	case e.Kind == backfill.Terminated:
 		r.end, r.unmatched = turnEnded, nil
-		r.turn.flags &^= inTurn | interrupting
+		r.turn.flags &^= inTurn | interrupting | answering
 	case e.Kind == backfill.Idle && e.Key == r.opts.Until:
 		r.end, r.unmatched = turnEnded, nil
 	case e.Kind == backfill.Idle && phase.closed():
@@ -158,7 +163,7 @@ func (r *Reader) awaitsFirstTurn() bool {
 }
 
 func (r *Reader) closeTurn() {
-	r.turn.flags &^= inTurn | interrupting
+	r.turn.flags &^= inTurn | interrupting | answering
 	if r.unmatched = nil; !r.opts.Follow {
 		r.end = turnEnded
 	}

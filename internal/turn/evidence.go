@@ -18,7 +18,7 @@ func (j *judge) allowing(wait time.Duration) time.Duration {
 
 // lastNews returns when the loop last had reason to wait afresh.
 func (r *Reader) lastNews(state backfill.State) time.Time {
-	return backfill.Later(state.Status.News, r.began)
+	return backfill.Later(backfill.Later(state.Status.News, r.waitedTill), r.began)
 }
 
 // after reports whether a time has come.

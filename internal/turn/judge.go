@@ -108,6 +108,9 @@ func (j *judge) decide() {
 		j.taken()
 	case phase == phasePaused:
 		j.paused()
+	case phase.closed() && r.turn.flags.has(answering): // its idle was taken for a pause, from a past that lagged
+		j.closeTurn()
+		j.Over = !r.opts.Follow
 	case phase.resting():
 		j.Over = j.rests(phase)
 	default:
@@ -254,6 +257,10 @@ func (j *judge) paused() {
 		return
 	case j.session.work.interrupted:
 		wait = j.allowing(backfill.Lag + interruptGrace)
+	case j.inherited && !j.rechecked: // the list may have lagged behind a job's end
+		j.Reopen = j.after(j.began.Add(backfill.Lag))
+		j.rechecked = j.Reopen
+		return
 	case runs:
 		return
 	case subagents:
@@ -267,6 +274,13 @@ func (j *judge) running() {
 	// What an interrupt found may be old work with a wrong stamp, which no idle follows.
 	if j.turn.flags.has(interrupting) && j.idleFor(j.lastNews(j.state), backfill.LongLag) {
 		j.endInterrupt()
+	}
+	// A grader's thread has no statuses. A loop that resumes may only have passed them.
+	if wait := backfill.Lag + nextTurn; j.opts.Thread && !j.opts.Follow && j.session.statusAt == 0 {
+		if j.target != 0 {
+			wait = backfill.LongLag
+		}
+		j.Over = j.idleFor(j.lastNews(j.state), wait)
 	}
 	if _, unyielded := j.queue.waiting(); unyielded {
 		j.glance()

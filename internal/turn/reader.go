@@ -14,6 +14,8 @@ import (
 
 // Options say what kind of loop a [Reader] serves.
 type Options struct {
+	// Thread says that the log is a thread's.
+	Thread           bool
 	Follow, Previews bool
 	// InOrder keeps events from flowing on ahead of a gap, however long that takes to close.
 	InOrder bool
@@ -38,6 +40,7 @@ type Reader struct {
 	unmatched *Position        // an unmatched cursor, which says where the turn stands until its events have been repeated
 	end       ending
 	edge      Edge // of the event that is being yielded
+	rechecked bool // the past has been read again, in case the list lagged
 	reading
 	yield func(*backfill.Event) bool // during Step; nil once it has returned false
 }
@@ -56,6 +59,10 @@ type reading struct {
 	previews   []backfill.Key // whose start has been yielded
 	overtaking backfill.Overtaking
 	reopen     bool // the log no longer has what the Reader needs
+
+	past               []backfill.Event // see Past; until the origin is known
+	hasPast, inherited bool             // inherited: it had jobs that were open at the origin
+	waitedTill         time.Time        // see KeepWaiting
 }
 
 // An ending is an event after which a loop yields nothing.
@@ -91,6 +98,7 @@ func (r *Reader) Sent(accepted []backfill.Event, at time.Time, live bool) {
 	r.turn.flags, r.turn.first, r.turn.start = inTurn|awaiting, anchor.Identity(), at.UnixMicro()
 	if anchor.Answers != 0 {
 		r.turn.first = answerKey(anchor)
+		r.turn.flags |= answering
 	} else if anchor.ID == "" {
 		r.turn.flags |= anonymous
 	}
@@ -181,13 +189,7 @@ func (r *Reader) Position() Position {
 // are the loop's. If yield returns false it stops, and the Reader needs a new log.
 func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Time, yield func(*backfill.Event) bool) {
 	r.yield = yield
-	for len(r.accepted) > 0 && r.going() {
-		e := &r.accepted[0]
-		r.accepted = r.accepted[1:]
-		r.queue.entry(e).yielded = true
-		r.queue.save()
-		r.emit(e)
-	}
+	r.emitAccepted()
 	events = r.admitAhead(events)
 	if r.seeker != nil {
 		events = r.seek(events, state, now)
@@ -201,6 +203,26 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 	r.deliverAll(events)
 	r.reopen, r.yield = r.reopen || r.yield == nil, nil
 }
+
+// YieldAccepted is a [Reader.Step] that yields only the turn's own inputs.
+func (r *Reader) YieldAccepted(yield func(*backfill.Event) bool) {
+	r.yield = yield
+	r.emitAccepted()
+	r.reopen, r.yield = r.reopen || r.yield == nil, nil
+}
+
+func (r *Reader) emitAccepted() {
+	for len(r.accepted) > 0 && r.going() {
+		e := &r.accepted[0]
+		r.accepted = r.accepted[1:]
+		r.queue.entry(e).yielded = true
+		r.queue.save()
+		r.emit(e)
+	}
+}
+
+// KeepWaiting starts afresh the time for which a silent session is waited for.
+func (r *Reader) KeepWaiting(now time.Time) { r.waitedTill = now }
 
 // Yielded reports whether a stamped event of the window has been yielded, by this loop or before its cursor.
 func (r *Reader) Yielded(key backfill.Key) bool { return r.window.Has(key) }

@@ -73,6 +73,7 @@ func (r *Reader) begin(origin backfill.Origin) {
 	r.window.Raise(floor)
 	r.seeker, r.gate = nil, &origin
 	r.session = session{phase: phaseTaken, prompted: true, work: work{delegating: !origin.LeadIn, leading: origin.LeadIn}}
+	r.turn.flags |= r.inherit()
 	r.queue.stopWaiting(false)
 }
 

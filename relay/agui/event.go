@@ -83,9 +83,8 @@ var contents = func() (all [chat.Cancelled + 1]string) {
 	for outcome := range all {
 		var w jx.Writer
 		chat.Member(&w, `{"ok":false,"error":`, chat.Outcome(outcome).Problem())
-		all[outcome] = string(w.Buf) + "}"
+		all[outcome] = cmp.Or(chat.Outcome(outcome).Output(), string(w.Buf)+"}")
 	}
-	all[chat.Succeeded] = chat.HiddenOutput
 	return all
 }()
 

@@ -83,8 +83,8 @@ func (d *dialect) spellResult(w *jx.Writer, c *chat.Call) {
 	case c.Outcome == chat.Denied && !d.version5:
 		chat.Member(w, `{"type":"tool-output-denied","toolCallId":`, c.ID)
 		return
-	case c.Outcome == chat.Succeeded:
-		chat.Member(w, `{"type":"tool-output-available","output":`+chat.HiddenOutput+`,"toolCallId":`, c.ID)
+	case c.Outcome.Output() != "":
+		chat.Member(w, `{"type":"tool-output-available","output":`+c.Outcome.Output()+`,"toolCallId":`, c.ID)
 	default:
 		chat.Member(w, `{"type":"tool-output-error","toolCallId":`, c.ID)
 		chat.Member(w, `,"errorText":`, c.Outcome.Problem())

@@ -74,8 +74,8 @@ func (d *dialect) writeCall(w *jx.Writer, c *chat.Call) {
 	switch {
 	case c.Outcome == 0:
 		w.RawStr(`,"state":"input-available"`)
-	case c.Outcome == chat.Succeeded:
-		w.RawStr(`,"state":"output-available","output":` + chat.HiddenOutput)
+	case c.Outcome.Output() != "":
+		w.RawStr(`,"state":"output-available","output":` + c.Outcome.Output())
 	case c.Outcome == chat.Denied && !d.version5:
 		chat.Member(w, `,"state":"output-denied","approval":{"approved":false,"id":`, c.ID)
 		w.ObjEnd()

@@ -68,14 +68,20 @@ type Outcome uint8
 // The kinds of [Outcome]. Zero means none yet.
 const (
 	Succeeded Outcome = iota + 1
+	Unseen            // it is a subagent's, whose result has stayed in that thread's log
 	Failed
 	Denied
 	Cancelled
 )
 
+// Output returns the JSON that stands for what a call has returned, or "" if it has a [Outcome.Problem].
+func (o Outcome) Output() string {
+	return [Cancelled + 1]string{Succeeded: `{"ok":true}`, Unseen: `{"ok":null}`}[o]
+}
+
 // Problem words an outcome other than success.
 func (o Outcome) Problem() string {
-	return [...]string{Failed: "The tool failed.", Denied: "The call was denied.", Cancelled: "The turn ended before the call did."}[o]
+	return [...]string{Failed: "The tool failed.", Denied: "The call was denied.", Cancelled: "The call was cancelled."}[o]
 }
 
 // A Call is a use of a tool, as the client is told of it.

@@ -147,6 +147,19 @@ func TestInterruptOfOneThreadSettlesOnlyItsCalls(t *testing.T) {
 	})
 }
 
+func TestSubagentsResultIsNotClaimedUnseen(t *testing.T) {
+	agent := func(t *streamtest.Turn) {
+		t.Delegate("a", "task", func(t *streamtest.Turn) { t.Use(0, streamtest.Tool{Name: "bash", Ask: true, Failed: true}) })
+	}
+	inBoth(t, agent, relay.Options{}, func(w *world) {
+		c := &client{world: w}
+		c.say("hi")
+		c.answer(c.waiting(), true)
+		got := strings.ReplaceAll(w.text(http.MethodGet, "/c/stream", ""), `\`, "")
+		equal(w.T, []bool{true, false}, []bool{strings.Contains(got, `{"ok":null}`), strings.Contains(got, `{"ok":true}`)})
+	})
+}
+
 func TestUnmetOutcomeIsNotAFinishedAnswer(t *testing.T) {
 	inBoth(t, func(t *streamtest.Turn) { t.Say("draft"); t.Grade("failed", "SECRET") }, relay.Options{}, func(w *world) {
 		c := &client{world: w, cutAfter: always(1)}

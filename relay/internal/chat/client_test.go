@@ -200,7 +200,7 @@ func (c *client) apply(f *frame) {
 	case "TOOL_CALL_ARGS", "TOOL_CALL_END":
 		c.opened(f.ToolCallID).open = f.Type == "TOOL_CALL_ARGS"
 	case "tool-output-available", "tool-output-error", "tool-output-denied", "TOOL_CALL_RESULT":
-		c.settle(f.ToolCallID, f.Type == "tool-output-available" || string(f.Content) == `"{\"ok\":true}"`)
+		c.settle(f.ToolCallID, f.Type == "tool-output-available" || len(f.Content) > 0 && !strings.Contains(string(f.Content), "false"))
 	case "data-progress", "ACTIVITY_SNAPSHOT":
 		if p := activity(id, append(f.Data, f.Content...)); !c.earlier[id] {
 			c.add(p)
@@ -226,7 +226,7 @@ func (c *client) apply(f *frame) {
 		for _, m := range f.Messages {
 			switch {
 			case m.Role == "tool":
-				c.settle(m.ToolCallID, m.Content == `{"ok":true}` || m.Content == "output")
+				c.settle(m.ToolCallID, !strings.Contains(fmt.Sprint(m.Content), "false"))
 			case m.Role == "activity":
 				data, _ := json.Marshal(m.Content)
 				c.add(activity(m.ID, data))

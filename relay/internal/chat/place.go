@@ -45,7 +45,6 @@ const (
 	rejoining        // it has yet to get its first snapshot
 	cleared          // it has had the empty snapshot that goes before a whole one
 	crowded          // it may have calls that are not in the place
-	unmet            // the grader's last verdict
 	finished         // it has had the last frame
 )
 
@@ -162,6 +161,7 @@ func (p *place) code(c *codec) {
 		chars(c, &s.thread)
 		chars(c, &s.id)
 		chars(c, &s.result)
+		number(c, &s.interrupted, 1)
 		if number(c, &s.stage, started); s.stage == untold {
 			chars(c, &s.name)
 		}

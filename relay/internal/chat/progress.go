@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/agentstream/agentstream/relay"
-	"github.com/agentstream/agentstream/stream"
 )
 
 // This file has subagents, outcomes and workflow runs. Each step of one is an Activity, which stays in the
@@ -22,6 +21,8 @@ type subagent struct {
 	name   string
 	stage  stage  // untold or started
 	result string // once it has ended
+
+	interrupted uint8 // 1 if it has been
 }
 
 // Unmet is the stop reason of a turn that has not met its outcome. The API's own is end_turn.
@@ -36,18 +37,22 @@ func (r *run) progressed(u *relay.Update) {
 			r.subagents = append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
 		}
 	case relay.SubagentEnd:
-		if r.endCallsOf(p.Thread, Succeeded); i >= 0 {
+		if i < 0 && len(r.subagents) < maxSubagents { // an earlier run has had its start
+			i, r.subagents = len(r.subagents), append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
+		}
+		if r.endCallsOf(p.Thread, Unseen); i >= 0 {
 			r.subagents[i].result = p.Result
 		}
+		if i >= 0 && (r.is(interrupted) || r.subagents[i].interrupted == 1) {
+			r.subagents[i].result = Interrupted
+		}
 	case relay.ThreadTerminated:
-		if r.endCallsOf(p.Thread, Cancelled); i >= 0 {
+		if r.endCallsOf(p.Thread, Unseen); i >= 0 {
 			r.subagents[i].result = "terminated"
 		}
 	case relay.ThreadInterrupted:
-		r.endCallsOf(p.Thread, Cancelled)
-	case relay.Verdict:
-		if r.flags &^= unmet; (stream.Evaluation{Result: p.Result}).Unmet() {
-			r.flags |= unmet
+		if r.endCallsOf(p.Thread, Cancelled); i >= 0 {
+			r.subagents[i].interrupted = 1
 		}
 	}
 	data, _ := json.Marshal(p) // it has only strings and numbers

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -117,7 +118,7 @@ func keyOf(u *relay.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfil
 // goOn takes back an ending that was of the turn before.
 func (r *run) goOn() {
 	if r.ending != "" {
-		r.ending, r.flags = "", r.flags&^(interrupted|unmet)
+		r.ending, r.flags = "", r.flags&^interrupted
 	}
 }
 
@@ -129,7 +130,7 @@ func (r *run) speak() {
 func (r *run) end(reason string) {
 	if r.ending = reason; r.is(interrupted) && reason == "end_turn" {
 		r.ending = Interrupted
-	} else if r.is(unmet) && reason == "end_turn" {
+	} else if reason == "end_turn" && turn.UnmetAt(string(r.cursor)) {
 		r.ending = Unmet
 	}
 	for i := range r.calls {

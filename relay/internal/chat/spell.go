@@ -2,9 +2,6 @@ package chat
 
 import "github.com/go-faster/jx"
 
-// HiddenOutput stands for a call's result, which a client needs and may not see.
-const HiddenOutput = `{"ok":true}`
-
 // Member writes some JSON, and then a string.
 func Member(w *jx.Writer, before, value string) {
 	w.RawStr(before)

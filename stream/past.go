@@ -1,0 +1,84 @@
+package stream
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/turn"
+)
+
+// This file lists what a turn that has jobs or an outcome carries from before a log.
+
+var (
+	// rareTypes are in a session only if it has had a job or an outcome.
+	rareTypes = []string{"workflow_run.created", "session.thread_created", turn.VerdictType}
+	// courseTypes show the course of those through its turns.
+	courseTypes = append([]string{
+		"workflow_run.status_ended", "user.interrupt", "session.status_running", "session.status_idle",
+		"session.thread_status_running", "session.thread_status_idle", "session.thread_status_terminated",
+		"session.thread_status_rescheduled",
+	}, rareTypes...)
+)
+
+// listCourse returns the newest events of courseTypes, oldest first. A session with none of rareTypes takes one small read.
+func listCourse(ctx context.Context, reads follow.Reader) ([]backfill.Event, error) {
+	const most = 8000 // twice what a workflow run of the largest size has
+	if rare, err := listNewest(ctx, reads, rareTypes, 1); len(rare) == 0 {
+		return nil, err
+	}
+	return listNewest(ctx, reads, courseTypes, most)
+}
+
+// listNewest returns at least the newest n events of some types, oldest first. Of a
+// server that ignores the filter it reads one page, and one that does not know the types has none.
+func listNewest(ctx context.Context, reads follow.Reader, types []string, n int) (events []backfill.Event, _ error) {
+	for page, err := range reads.Pages(ctx, follow.Query{Types: types, Backwards: true, Limit: max(n, 16)}) {
+		if statusOf(err) == http.StatusBadRequest {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		wanted := slices.DeleteFunc(slices.Clone(page.Events), func(e backfill.Event) bool { return !slices.Contains(types, e.Type) })
+		if events = append(wanted, events...); len(events) >= n || len(wanted) < len(page.Events) {
+			break
+		}
+	}
+	return events, nil
+}
+
+// learnPast yields the turn's input, and then gives the reader its past. If this Client has
+// seen more of that than the list shows, the list gets its usual time to catch up.
+func (l *loop) learnPast() error {
+	if l.reader.YieldAccepted(l.emit); l.left {
+		return errLeft
+	}
+	client, began := l.session.client, time.Now()
+	seen := client.sent.course(l.session.id, 0)
+	for schedule := (backfill.Schedule{Since: began, Cover: began}); ; {
+		asked := time.Now()
+		past, err := listCourse(l.ctx, l.session.reader(l.ctx, 0))
+		if err != nil {
+			return err
+		}
+		if seen == 0 || asked.Sub(began) >= backfill.Lag || slices.ContainsFunc(past, func(e backfill.Event) bool { return e.Stamp >= seen }) {
+			l.reader.Past(past)
+			return nil
+		}
+		if err := pace.Sleep(l.ctx, time.Until(schedule.Next(asked, client.pacer.Scarce()))); err != nil {
+			return err
+		}
+	}
+}
+
+// subagentRuns reports whether the API says that a subagent is at work.
+func (l *loop) subagentRuns() bool {
+	threads, _ := l.session.Threads(l.ctx) // after an error, the session's own status stands
+	return slices.ContainsFunc(threads, func(t ThreadInfo) bool {
+		return t.ParentID != "" && (t.Status == "running" || t.Status == "rescheduling")
+	})
+}
