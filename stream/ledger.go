@@ -25,7 +25,7 @@ type ledger struct {
 	mu      sync.Mutex
 	inputs  map[string][]sentInput // by session id, oldest first
 	totals  map[string]snapshot    // by session id
-	courses map[string]int64       // by session id; see course
+	courses map[string]int64       // by the name of a log; see course
 	swept   time.Time
 }
 

@@ -51,6 +51,14 @@ func listNewest(ctx context.Context, reads follow.Reader, types []string, n int)
 	return events, nil
 }
 
+// noteCourse remembers how far a loop has seen a job or an outcome go, for later loops whose list lags.
+func (l *loop) noteCourse(e *Event) {
+	ledger, stamp := &l.session.client.sent, e.ProcessedAt.UnixMicro()
+	if ledger.course(l.session.logName(), stamp); e.subagent {
+		ledger.course(l.session.Thread(e.ThreadID).log.logName(), stamp)
+	}
+}
+
 // learnPast yields the turn's input, and then gives the reader its past. If this Client has
 // seen more of that than the list shows, the list gets its usual time to catch up.
 func (l *loop) learnPast() error {

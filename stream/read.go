@@ -117,7 +117,7 @@ func (l *loop) emit(e *backfill.Event) bool {
 		out.subagent = l.reader.OfSubagent(e)
 	}
 	if out.subagent || e.Kind == backfill.RunCreated || e.Type == turn.VerdictType {
-		l.session.client.sent.course(l.session.logName(), e.Stamp)
+		l.noteCourse(&out)
 	}
 	if l.session.thread != nil {
 		out.release = seenOnly

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/follow"
 	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/scan"
@@ -71,7 +72,11 @@ func (s *source) list(ctx context.Context, path string, q follow.Query) (follow.
 // Status implements [follow.Source]. A thread that is asked about again is silent, perhaps because its session is over.
 func (s *source) Status(ctx context.Context) (follow.Status, error) {
 	status, err := s.statusOf(ctx, s.session)
-	if err != nil || s.session.thread == nil || status.Terminated || !s.asked.Swap(true) {
+	if err != nil || s.session.thread == nil {
+		return status, err
+	}
+	status.UpdatedAt = backfill.Later(status.UpdatedAt, time.UnixMicro(s.session.client.sent.course(s.session.logName(), 0)))
+	if status.Terminated || !s.asked.Swap(true) {
 		return status, err
 	}
 	if whole, err := s.statusOf(ctx, s.session.client.Session(s.session.id)); err != nil || whole.Terminated {

@@ -30,7 +30,7 @@ func (t *Turn) Delegate(name, task string, play func(*Turn)) *Subagent {
 	return a
 }
 
-// FollowUp waits for a subagent, of this turn or an earlier one, and wakes it with another task.
+// FollowUp waits for a subagent, of this turn or an earlier one, and wakes it with another task. One that has terminated stays so.
 func (t *Turn) FollowUp(a *Subagent, task string, play func(*Turn)) {
 	t.Join(a)
 	t.step(func(*Session) { t.assign(a, task, play) })
