@@ -142,18 +142,15 @@ func (t *tally) add(e Event) {
 
 // recall lists what an outcome's turn had before the loop began: a verdict that it is unmet, or the message that was graded.
 func (t *tally) recall(ctx context.Context, s *Session) {
-	ctx, stop := s.client.bind(ctx)
-	defer stop(nil)
 	newest := func(typ string) Event {
-		query := follow.Query{Types: []string{typ}, Ceiling: t.last.ProcessedAt.UnixMicro(), Backwards: true, Limit: 1}
-		for page, err := range s.reader(ctx, fewAttempts).Pages(ctx, query) {
-			if n := len(page.Events); err == nil && n > 0 && page.Events[n-1].Type == typ {
-				return publicEvent(&page.Events[n-1])
-			} else if n > 0 {
-				break
-			}
+		ctx, stop := s.client.bind(ctx)
+		defer stop(nil)
+		query := follow.Query{Types: []string{typ}, Ceiling: t.last.ProcessedAt.UnixMicro(), Limit: 1}
+		events, _ := listNewest(ctx, s.reader(ctx, fewAttempts), query, 1) // the turn has ended, with or without it
+		if len(events) == 0 {
+			return Event{}
 		}
-		return Event{}
+		return publicEvent(&events[len(events)-1])
 	}
 	if t.unmet = turn.UnmetAt(string(t.last.Cursor())); t.unmet && t.Verdict.Result == "" {
 		t.Verdict, _ = newest(turn.VerdictType).Evaluation()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"slices"
 	"time"
@@ -73,8 +74,7 @@ func (s *Session) countBack(ctx context.Context, reads follow.Reader, query foll
 		switch {
 		case err != nil, runs != nil:
 		case page.Next == "":
-			runs = calls.Runs{}
-			runs.Add(page.Events)
+			runs = calls.RunsOf(page.Events)
 		default:
 			runs, err = listRuns(ctx, reads)
 		}
@@ -134,14 +134,6 @@ func (pastSource) Status(context.Context) (follow.Status, error) {
 
 // listRuns returns the session's workflow runs. No endpoint lists them, and an open one can be a day old.
 func listRuns(ctx context.Context, reads follow.Reader) (calls.Runs, error) {
-	runs := calls.Runs{}
-	for page, err := range reads.Pages(ctx, follow.Query{Types: calls.RunTypes, Backwards: true}) {
-		if statusOf(err) == http.StatusBadRequest { // a server that does not know these types has no runs
-			break
-		}
-		if err != nil || !runs.Add(page.Events) {
-			return runs, err
-		}
-	}
-	return runs, nil
+	events, err := listNewest(ctx, reads, follow.Query{Types: calls.RunTypes}, math.MaxInt)
+	return calls.RunsOf(events), err
 }

@@ -28,22 +28,23 @@ var (
 // listCourse returns the newest events of courseTypes, oldest first. A session with none of rareTypes takes one small read.
 func listCourse(ctx context.Context, reads follow.Reader) ([]backfill.Event, error) {
 	const most = 8000 // twice what a workflow run of the largest size has
-	if rare, err := listNewest(ctx, reads, rareTypes, 1); len(rare) == 0 {
+	if rare, err := listNewest(ctx, reads, follow.Query{Types: rareTypes, Limit: 16}, 1); len(rare) == 0 {
 		return nil, err
 	}
-	return listNewest(ctx, reads, courseTypes, most)
+	return listNewest(ctx, reads, follow.Query{Types: courseTypes, Limit: most}, most)
 }
 
-// listNewest returns at least the newest n events of some types, oldest first. Of a
+// listNewest returns at least the newest n events of a query's types, oldest first. Of a
 // server that ignores the filter it reads one page, and one that does not know the types has none.
-func listNewest(ctx context.Context, reads follow.Reader, types []string, n int) (events []backfill.Event, _ error) {
-	for page, err := range reads.Pages(ctx, follow.Query{Types: types, Backwards: true, Limit: max(n, 16)}) {
+func listNewest(ctx context.Context, reads follow.Reader, query follow.Query, n int) (events []backfill.Event, _ error) {
+	query.Backwards = true
+	for page, err := range reads.Pages(ctx, query) {
 		if statusOf(err) == http.StatusBadRequest {
 			break
 		} else if err != nil {
 			return nil, err
 		}
-		wanted := slices.DeleteFunc(slices.Clone(page.Events), func(e backfill.Event) bool { return !slices.Contains(types, e.Type) })
+		wanted := slices.DeleteFunc(slices.Clone(page.Events), func(e backfill.Event) bool { return !slices.Contains(query.Types, e.Type) })
 		if events = append(wanted, events...); len(events) >= n || len(wanted) < len(page.Events) {
 			break
 		}

@@ -2,20 +2,18 @@ package calls
 
 import "github.com/agentstream/agentstream/backfill"
 
-// RunTypes are the types of the events that [Runs.Add] wants.
+// RunTypes are the types of the events that [RunsOf] wants.
 var RunTypes = []string{"workflow_run.created", "workflow_run.status_ended"}
 
 // Runs has the stamps at which each of a session's workflow runs began and ended, or 0.
 type Runs map[string]struct{ created, ended int64 }
 
-// Add takes a page of the list. It reports whether that has only RunTypes, and so
-// whether the server obeys the filter.
-func (runs Runs) Add(page []backfill.Event) (filtered bool) {
-	filtered = true
-	for i := range page {
-		e := &page[i]
+// RunsOf returns the runs that some events show, in any order. It is never nil.
+func RunsOf(events []backfill.Event) Runs {
+	runs := Runs{}
+	for i := range events {
+		e := &events[i]
 		if e.Kind != backfill.RunCreated && e.Kind != backfill.RunEnded {
-			filtered = false
 			continue
 		}
 		id := field(e, "workflow_run_id")
@@ -27,7 +25,7 @@ func (runs Runs) Add(page []backfill.Event) (filtered bool) {
 		}
 		runs[id] = span
 	}
-	return filtered
+	return runs
 }
 
 // OpenAt reports whether a run was open at a stamp.

@@ -52,10 +52,8 @@ func (s *Search) Reaches(e *backfill.Event) bool {
 
 // AddJobs takes the starts, statuses and ends of the session's workflow runs and subagents, oldest first.
 func (s *Search) AddJobs(events []backfill.Event) {
-	runs := Runs{}
-	runs.Add(events)
 	s.busySince = busySince(events)
-	for id, span := range runs {
+	for id, span := range RunsOf(events) {
 		if r := entry(&s.stops.runs, id); span.ended != 0 {
 			r.ended = true
 		} else if r.created == 0 {

@@ -31,15 +31,13 @@ const Unmet = "outcome_not_met"
 func (r *run) progressed(u *relay.Update) {
 	p := u.Progress
 	i := slices.IndexFunc(r.subagents, func(s subagent) bool { return s.thread == p.Thread && s.result == "" })
+	// An end needs a start in this run too, if an earlier run has had the real one.
+	needsStart := p.Kind == relay.SubagentStart || p.Kind == relay.SubagentTask || p.Kind == relay.SubagentEnd
+	if needsStart && i < 0 && len(r.subagents) < maxSubagents {
+		i, r.subagents = len(r.subagents), append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
+	}
 	switch p.Kind {
-	case relay.SubagentStart, relay.SubagentTask:
-		if i < 0 && len(r.subagents) < maxSubagents {
-			r.subagents = append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
-		}
 	case relay.SubagentEnd:
-		if i < 0 && len(r.subagents) < maxSubagents { // an earlier run has had its start
-			i, r.subagents = len(r.subagents), append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
-		}
 		if r.endCallsOf(p.Thread, Unseen); i >= 0 {
 			r.subagents[i].result = p.Result
 		}
