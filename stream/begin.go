@@ -22,6 +22,8 @@ func (l *loop) send(input Input) (events []backfill.Event, err error) {
 	if err := input.check(); err != nil {
 		return nil, err
 	}
+	defer l.session.client.pacer.Hurry(l.session.id)()
+	l.session.client.fleet.Starting(l.session.id)
 	_, kind := input.anchor()
 	l.prompted = kind == backfill.Prompt
 	send := l.sendPlain

@@ -18,8 +18,10 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/agentstream/agentstream/internal/fleet"
 	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/share"
+	"github.com/agentstream/agentstream/internal/skew"
 )
 
 // Config sets up a [Client]. The zero value reads the environment.
@@ -52,7 +54,12 @@ type Config struct {
 
 	// Store is where [Tools] and [Once] remember what has been done. The default is a
 	// [NewMemoryStore] of the Client's own. Give replicas one that they share.
+	// Those of one organisation then also divide its ReadLimit, and pause together after
+	// a 429. For that, a Client calls the Store every second while it has read in the last minute.
 	Store Store
+
+	// ReadLimit is how many reads a minute the API allows these Clients together. The default is 1,200.
+	ReadLimit int
 
 	// Logger gets each [Notice] at level Info. The default is no logging. A tool's
 	// panic goes to Logger, or else to slog's default.
@@ -63,6 +70,8 @@ type Config struct {
 	// loop: it goes to Logger, or else to slog's default.
 	OnNotice func(Notice)
 }
+
+const maxReadLimit = 1_000_000_000
 
 // A Client talks to the Managed Agents API. It is safe for concurrent use. Use
 // one for the whole process: it is what keeps loops within the read limit.
@@ -82,6 +91,8 @@ type Client struct {
 	lifetime context.Context
 	end      context.CancelCauseFunc
 	pacer    *pace.Pacer
+	fleet    *fleet.Member // nil without Config.Store
+	clock    skew.Clock
 	sent     ledger
 	answered atomic.Bool // the API has answered at this address
 	hubs     *share.Hubs // nil without Config.Share
@@ -100,6 +111,10 @@ func NewClient(cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	limit := cmp.Or(cfg.ReadLimit, pace.Limit)
+	if limit < 0 || limit > maxReadLimit {
+		return nil, fmt.Errorf("stream: ReadLimit must be from 0 to %d", maxReadLimit)
+	}
 	c := &Client{
 		base:     base,
 		header:   header.Clone,
@@ -108,7 +123,7 @@ func NewClient(cfg Config) (*Client, error) {
 		logger:   cfg.Logger,
 		onNotice: cfg.OnNotice,
 		store:    cfg.Store,
-		pacer:    pace.New(),
+		pacer:    pace.New(limit),
 	}
 	if c.givenStore = cfg.Store; c.store == nil {
 		c.store = NewMemoryStore()
@@ -122,6 +137,11 @@ func NewClient(cfg Config) (*Client, error) {
 	streaming.Timeout = 0
 	c.finite, c.streaming = &finite, &streaming
 	c.lifetime, c.end = context.WithCancelCause(context.Background())
+	if cfg.Store != nil {
+		c.fleet = fleet.New(c.lifetime, fleet.Config{Store: cfg.Store, Pacer: c.pacer, Clock: &c.clock, Limit: limit, Failing: func(err error, delay time.Duration) {
+			c.notify(c.lifetime, Notice{Kind: Retrying, Err: err, Delay: delay})
+		}})
+	}
 	if cfg.Share {
 		c.hubs = new(share.Hubs)
 	}
@@ -172,7 +192,11 @@ func requestHeader(cfg Config, keyFromEnv bool) (http.Header, error) {
 			header.Add(name, strings.TrimSpace(value))
 		}
 	}
-	header.Set("Anthropic-Beta", strings.Join(append([]string{beta}, header.Values("Anthropic-Beta")...), ","))
+	betas := strings.FieldsFunc(strings.Join(header.Values("Anthropic-Beta"), ","), func(r rune) bool { return r == ',' || r == ' ' })
+	if !slices.Contains(betas, beta) {
+		betas = slices.Insert(betas, 0, beta)
+	}
+	header.Set("Anthropic-Beta", strings.Join(betas, ","))
 	header.Set("Anthropic-Version", cmp.Or(header.Get("Anthropic-Version"), "2023-06-01"))
 	header.Set("User-Agent", cmp.Or(header.Get("User-Agent"), "agentstream"))
 	// The API ignores these, but net/http takes them as leave to repeat a POST.

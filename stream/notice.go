@@ -21,7 +21,7 @@ const (
 // A Notice reports trouble that the library handled. See [Config.OnNotice].
 type Notice struct {
 	Kind      NoticeKind
-	SessionID string        // empty while a session is being created
+	SessionID string        // empty while a session is being created, and for trouble that is no one session's
 	ThreadID  string        // if it was a thread's log that was being read
 	Err       error         // Dropped and Retrying: the cause
 	Delay     time.Duration // Dropped and Retrying: the wait before the next attempt

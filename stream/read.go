@@ -164,7 +164,7 @@ func (l *loop) closeLog() {
 func (l *loop) newLog(start turn.Start) follow.Log {
 	s, c := l.session, l.session.client
 	src := &source{session: s, previews: l.opts.previews, turn: start.Now || start.InTurn}
-	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer}
+	cfg := follow.Config{Source: src, Start: start.Start, Pacer: c.pacer, Session: s.id}
 	cfg.Start.Thread = s.thread != nil
 	if l.opts.before != "" {
 		cfg.Source, cfg.Relayed = pastSource{src, l.opts.end.Newest()}, true
@@ -175,7 +175,7 @@ func (l *loop) newLog(start turn.Start) follow.Log {
 	}
 	cfg.Notify = s.notifier(c.lifetime)
 	return c.hubs.Open(l.ctx, share.Request{
-		Session: s.logName(), Previews: l.opts.previews, Config: cfg, Lifetime: c.lifetime,
+		Log: s.logName(), Previews: l.opts.previews, Config: cfg, Lifetime: c.lifetime,
 		First: start.First, LeadIn: start.LeadIn, OwnClock: c.sent.has(s.id, start.First),
 	})
 }

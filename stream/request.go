@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/scan"
 	"github.com/agentstream/agentstream/internal/wire"
 )
@@ -20,10 +21,9 @@ const (
 	maxBodySize  = 2 * wire.MaxEvent
 	maxErrorBody = 64 << 10
 
-	openTimeout   = 10 * time.Second // until a stream's headers
-	readStall     = 15 * time.Second // a GET that makes no progress
-	postStall     = time.Minute      // has to cover uploading 32 MiB
-	maxRetryAfter = 10 * time.Minute
+	openTimeout = 10 * time.Second // until a stream's headers
+	readStall   = 15 * time.Second // a GET that makes no progress
+	postStall   = time.Minute      // has to cover uploading 32 MiB
 )
 
 var (
@@ -45,9 +45,14 @@ func (c *Client) newRequest(ctx context.Context, method, url string, body []byte
 
 // do makes one request. It returns a response only for a 2xx status.
 func (c *Client) do(client *http.Client, req *http.Request) (*http.Response, error) {
+	asked := time.Now()
 	resp, err := client.Do(req)
 	if err != nil {
 		return nil, fmt.Errorf("stream: %w", err)
+	}
+	if organisation := resp.Header.Get("Anthropic-Organization-Id"); organisation != "" || resp.StatusCode/100 == 2 {
+		c.clock.Hear(dateOf(resp), asked, time.Now())
+		c.fleet.Answered(organisation)
 	}
 	if resp.StatusCode/100 == 2 {
 		return resp, nil
@@ -157,7 +162,7 @@ func retryAfter(header http.Header) time.Duration {
 		seconds = time.Until(at).Seconds()
 	}
 	if seconds > 0 {
-		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+		return time.Duration(min(seconds, pace.MaxPause.Seconds()) * float64(time.Second))
 	}
 	return 0
 }

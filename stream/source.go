@@ -140,6 +140,7 @@ func get[T any](ctx context.Context, s *source, url string, parse func(reply, ti
 }
 
 func (s *source) wait(ctx context.Context) error {
+	s.session.client.fleet.Join(ctx)
 	return s.session.client.pacer.Wait(ctx, pace.Read{Session: s.session.id, Turn: s.turn})
 }
 
@@ -155,7 +156,9 @@ func (c *Client) readFailure(err error) error {
 		// Once the API has answered, a refusal that is not in its words is a gateway's.
 		limited := api.Status == http.StatusTooManyRequests
 		if limited {
-			c.pacer.Refused(api.retryAfter)
+			resume := time.Now().Add(cmp.Or(api.retryAfter, time.Second))
+			c.pacer.Pause(resume)
+			c.fleet.Refused(resume)
 		}
 		return &follow.Temporary{Err: err, After: api.retryAfter, Answered: true, Limited: limited}
 	}

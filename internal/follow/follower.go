@@ -14,6 +14,8 @@ type Config struct {
 	Source Source
 	Start  backfill.Start
 	Pacer  *pace.Pacer
+	// Session is the id by which the Pacer knows these reads.
+	Session string
 	// Notify is told of trouble that the Follower handles. It is called from Next.
 	Notify func(Notice)
 	// Relayed says that the Source's stream is not the API's, so that it is not checked for

@@ -8,13 +8,19 @@ import (
 	"github.com/agentstream/agentstream/internal/wire"
 )
 
+// hurriedPasses is the least time between two passes for a turn that is starting, when reads are scarce.
+const hurriedPasses = 600 * time.Millisecond
+
 // startPass starts a pass if the merge wants one. One runs at a time.
 func (f *Follower) startPass(now time.Time) (next time.Time) {
 	if next = f.merge.Due(false); next.IsZero() || f.anchoring {
 		return time.Time{}
 	}
 	if f.Pacer.Scarce() {
-		next = f.merge.Due(true)
+		soon := backfill.Later(next, f.merge.State().Listed.Add(hurriedPasses))
+		if next = f.merge.Due(true); f.Pacer.Hurried(f.Session) {
+			next = backfill.Sooner(next, soon)
+		}
 	}
 	if now.Before(next) {
 		return next

@@ -65,7 +65,7 @@ func (f *Follower) connect() {
 		}
 	}
 	f.reads.Go(func() {
-		if again && f.Pacer.Reconnect(ctx) != nil {
+		if again && f.Pacer.Reconnect(ctx, f.Session) != nil {
 			return
 		}
 		s, err := f.Source.Open(ctx)

@@ -1,10 +1,10 @@
-// Package pace keeps all of a Client's loops, together, within the API's read
+// Package pace keeps all of a Client's loops, together, within its portion of the API's read
 // limit, and has the library's one backoff.
 package pace
 
 import (
+	"cmp"
 	"context"
-	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -12,38 +12,34 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Limit is the API's allowance of reads a minute.
-const Limit = 1200
-
 const (
-	// interval spaces reads after a 429, until none has had to wait for a minute.
-	interval = time.Minute / Limit
+	// Limit is the API's usual allowance of reads a minute.
+	Limit = 1200
+	// MaxPause is the longest wait that the API is granted.
+	MaxPause = 10 * time.Minute
 
-	// Once half of the allowance is spent, the sessions that made over greedyAfter
-	// of those reads share one more quarter. The last is left for the others.
-	greedyAfter    = Limit / 40
-	greedyInterval = 4 * interval
-
-	// Silence checks get a quarter of the allowance, at two reads a check.
-	checkInterval, checkBurst = 8 * interval, 20
-
+	// A session is greedy once it has made over this many reads in a minute.
+	greedyAfter = 30
 	// Past a burst, a mass drop reconnects at this many streams a second.
 	reconnectRate = 50
 )
 
 // A Pacer decides when each read may start. It is safe for concurrent use.
 type Pacer struct {
-	reconnects, checks *rate.Limiter
+	limit      int
+	reconnects *rate.Limiter
 
-	mu         sync.Mutex
-	used       usage
-	line       []*waiter // in order of arrival
-	timer      *time.Timer
+	mu      sync.Mutex
+	portion Portion
+	used    usage
+	checks  checks
+	lanes   map[string]lane
+	line    []*waiter // in order of arrival
+	timer   *time.Timer
+
 	next       time.Time // no read starts sooner
 	nextGreedy time.Time // nor does a greedy session's
 	throttled  time.Time // reads are spaced until then
-
-	workingLine, restingLine time.Time // when the last loop that was refused a check comes back
 }
 
 // A Read is a request that counts against the limit.
@@ -58,9 +54,27 @@ type waiter struct {
 	start chan struct{}
 }
 
-// New returns a Pacer whose allowance is whole.
-func New() *Pacer {
-	return &Pacer{reconnects: rate.NewLimiter(reconnectRate, reconnectRate), checks: rate.NewLimiter(rate.Every(checkInterval), checkBurst)}
+// New returns a Pacer that has all of an allowance of so many reads a minute.
+func New(limit int) *Pacer {
+	p := &Pacer{limit: limit, reconnects: rate.NewLimiter(reconnectRate, reconnectRate), used: usage{most: 2 * limit}, lanes: map[string]lane{}}
+	p.SetPortion(Portion{Reads: float64(limit)})
+	return p
+}
+
+// SetPortion changes what the Pacer has of the allowance.
+func (p *Pacer) SetPortion(portion Portion) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.portion = portion
+	p.checks.fit(portion)
+	p.admit()
+}
+
+// Load returns how many reads have started in the last minute, and how many wait.
+func (p *Pacer) Load() (used, queued int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.used.total(time.Now()), len(p.line)
 }
 
 // Wait waits until a read may start.
@@ -87,99 +101,82 @@ func (p *Pacer) admit() {
 		p.timer.Stop()
 	}
 	for len(p.line) > 0 {
-		now := time.Now()
-		if now.Before(p.next) {
-			p.throttled = p.next.Add(time.Minute)
-			p.admitAt(p.next)
+		if at := p.admitNext(time.Now()); !at.IsZero() {
+			p.timer = time.AfterFunc(time.Until(at), func() {
+				p.mu.Lock()
+				defer p.mu.Unlock()
+				p.admit()
+			})
 			return
 		}
-		total, w := p.used.total(now), slices.MinFunc(p.line, p.compare)
-		if !w.Turn && total >= Limit/2 && p.used.bySession[w.Session] > greedyAfter {
-			if now.Before(p.nextGreedy) {
-				p.admitAt(p.nextGreedy)
-				return
-			}
-			p.nextGreedy = now.Add(greedyInterval)
-		}
-		if now.Before(p.throttled) {
-			p.next = now.Add(interval)
-		}
-		p.used.add(w.Session, now)
-		p.line = slices.DeleteFunc(p.line, func(other *waiter) bool { return other == w })
-		close(w.start)
 	}
 }
 
-func (p *Pacer) admitAt(t time.Time) {
-	p.timer = time.AfterFunc(time.Until(t), func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.admit()
-	})
-}
-
-// compare puts turns first, and greedy sessions last, by how much they have read.
-func (p *Pacer) compare(a, b *waiter) int {
-	rank := func(w *waiter) int {
-		n := max(p.used.bySession[w.Session], greedyAfter)
-		if w.Turn {
-			return n - maxCounted - 1
+// admitNext starts the read that is first in rank, or else returns when to try again.
+func (p *Pacer) admitNext(now time.Time) (at time.Time) {
+	if now.Before(p.next) {
+		p.throttled = p.next.Add(time.Minute) // until none has had to wait for a minute
+		return p.next
+	}
+	total := p.used.total(now) + p.portion.Others
+	i, class := p.first()
+	w := p.line[i]
+	if !p.portion.admits(class, &p.used, p.limit) {
+		return p.used.nextFree()
+	}
+	// Once half of the allowance is spent, greedy sessions share one more quarter. The last is left for the others.
+	if class == replaying && total >= p.limit/2 && p.used.bySession[w.Session] > greedyAfter {
+		if now.Before(p.nextGreedy) {
+			return p.nextGreedy
 		}
-		return n
+		p.nextGreedy = now.Add(p.portion.interval(1.0 / 4))
 	}
-	return rank(a) - rank(b)
+	if now.Before(p.throttled) {
+		p.next = now.Add(p.portion.interval(1))
+	}
+	p.used.add(read{now, w.Session, class})
+	p.line = slices.Delete(p.line, i, i+1)
+	close(w.start)
+	return at
 }
 
-// Refused pauses every read after a 429, for as long as the server asked.
-func (p *Pacer) Refused(asked time.Duration) {
-	if asked == 0 {
-		asked = time.Second
+// first returns the place in line of the read that goes next, and its class. Within a class, greedy
+// sessions go last, by how much they have read. They cannot be hurried.
+func (p *Pacer) first() (index int, best class) {
+	least := 0
+	for i, w := range p.line {
+		c, reads := replaying, max(p.used.bySession[w.Session], greedyAfter)
+		if reads == greedyAfter && p.lanes[w.Session].turns > 0 {
+			return i, starting
+		} else if w.Turn {
+			c = inTurn
+		}
+		if i == 0 || cmp.Or(cmp.Compare(c, best), reads-least) < 0 {
+			index, best, least = i, c, reads
+		}
 	}
+	return index, best
+}
+
+// Pause is for a 429. It lets no read start until a time, which may be past, and spaces them for a minute after it.
+func (p *Pacer) Pause(resume time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if resume := time.Now().Add(asked); resume.After(p.next) {
+	if resume.After(p.next) {
 		p.next, p.throttled = resume, resume.Add(time.Minute)
 	}
 }
 
 // Scarce reports whether reads that only save time should be left out: a quarter of
-// the allowance is spent, or the server has lately refused one.
+// the allowance is spent, or reads have to wait.
 func (p *Pacer) Scarce() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	return p.used.total(now) >= Limit/4 || len(p.line) > 0 && now.Before(p.throttled)
+	return p.used.total(now)+p.portion.Others >= p.limit/4 || p.backlogged(now)
 }
 
-// Reconnect waits until a dropped stream may be opened again.
-func (p *Pacer) Reconnect(ctx context.Context) error {
-	turn := p.reconnects.Reserve()
-	err := Sleep(ctx, turn.Delay())
-	if err != nil {
-		turn.Cancel()
-	}
-	return err
-}
-
-// Check takes the allowance for a silence check, or returns how long to wait before
-// asking again, which is about most at the longest. Half of the burst is kept for
-// sessions that are at work.
-func (p *Pacer) Check(working bool, most time.Duration) time.Duration {
-	reserve, line := float64(checkBurst/2), &p.restingLine
-	if working {
-		reserve, line = 0, &p.workingLine
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	queueing := len(p.line) > 0 && time.Now().Before(p.throttled)
-	if !queueing && p.checks.Tokens() >= reserve+1 && p.checks.Allow() {
-		return 0
-	}
-	// Those refused come back one at a time, so that thousands of them cost no CPU.
-	wait := max(time.Until(*line), 0) + checkInterval
-	if wait > most {
-		return most/2 + rand.N(most)
-	}
-	*line = time.Now().Add(wait)
-	return wait
+// backlogged reports whether reads wait because the server has lately refused one, or the portion is spent.
+func (p *Pacer) backlogged(now time.Time) bool {
+	return len(p.line) > 0 && (now.Before(p.throttled) || !p.portion.admits(replaying, &p.used, p.limit))
 }

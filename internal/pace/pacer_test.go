@@ -12,11 +12,11 @@ import (
 
 func TestAfterARefusalTurnsGoFirstAndGreedySessionsLast(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New()
+		p := New(Limit)
 		for range 100 {
 			_ = p.Wait(t.Context(), Read{Session: "greedy"})
 		}
-		p.Refused(time.Second)
+		p.Pause(time.Now().Add(time.Second))
 		began, started := time.Now(), map[string]time.Duration{}
 		gone, leave := context.WithCancel(t.Context())
 		var mu sync.Mutex
@@ -33,6 +33,7 @@ func TestAfterARefusalTurnsGoFirstAndGreedySessionsLast(t *testing.T) {
 		}
 		leave()
 		reads.Wait()
+		const interval = time.Minute / Limit
 		want := map[string]time.Duration{"turn": time.Second, "replay": time.Second + interval, "greedy": time.Second + 2*interval}
 		if diff := cmp.Diff(want, started); diff != "" {
 			t.Error(diff)
@@ -42,7 +43,7 @@ func TestAfterARefusalTurnsGoFirstAndGreedySessionsLast(t *testing.T) {
 
 func TestGreedySessionLeavesAQuarterOfAnyMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := New()
+		p := New(Limit)
 		var times []time.Time
 		for began := time.Now(); time.Since(began) < 5*time.Minute; {
 			_ = p.Wait(t.Context(), Read{Session: "greedy"})

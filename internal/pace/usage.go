@@ -2,38 +2,45 @@ package pace
 
 import "time"
 
-// usage counts the reads of the last minute, in all and for each session.
+// usage counts the reads of the last minute: in all, for each session, and for turns that were starting.
 //
-// Invariant: recent is in time order, and bySession counts its entries.
+// Invariant: recent is in time order, and bySession and starting count its entries.
 type usage struct {
 	recent    []read
 	bySession map[string]int
+	starting  int
+	most      int // entries. No decision depends on a count that high
 }
 
 type read struct {
 	at      time.Time
 	session string
+	class   class
 }
 
-// maxCounted bounds the record. No decision depends on a count above Limit.
-const maxCounted = 2 * Limit
-
-func (u *usage) add(session string, now time.Time) {
+func (u *usage) add(r read) {
 	if u.bySession == nil {
 		u.bySession = map[string]int{}
 	}
-	u.recent = append(u.recent, read{now, session})
-	u.bySession[session]++
+	u.recent = append(u.recent, r)
+	if u.bySession[r.session]++; r.class == starting {
+		u.starting++
+	}
 }
 
 // total forgets the reads that are over a minute old, and counts the rest.
 func (u *usage) total(now time.Time) int {
-	for len(u.recent) > maxCounted || len(u.recent) > 0 && now.Sub(u.recent[0].at) >= time.Minute {
-		session := u.recent[0].session
-		if u.bySession[session]--; u.bySession[session] == 0 {
-			delete(u.bySession, session)
+	for len(u.recent) > u.most || len(u.recent) > 0 && !now.Before(u.nextFree()) {
+		r := u.recent[0]
+		if u.bySession[r.session]--; u.bySession[r.session] == 0 {
+			delete(u.bySession, r.session)
 		}
-		u.recent = u.recent[1:]
+		if u.recent = u.recent[1:]; r.class == starting {
+			u.starting--
+		}
 	}
 	return len(u.recent)
 }
+
+// nextFree returns when the oldest read stops counting. There must be one.
+func (u *usage) nextFree() time.Time { return u.recent[0].at.Add(time.Minute) }

@@ -24,7 +24,7 @@ type Hubs struct {
 
 // A Key names what one hub follows.
 type Key struct {
-	Session  string
+	Log      string // a session's, or a thread's
 	Previews bool
 }
 
