@@ -15,6 +15,7 @@ type options struct {
 	lastTurns *int
 	before    Cursor
 	end       turn.Position // before, once it has been read
+	fromNow   bool
 	follow    bool
 	previews  bool
 	timeLimit time.Duration // negative until set
@@ -35,7 +36,9 @@ type options struct {
 }
 
 // resumes reports whether the options name a place to start.
-func (o *options) resumes() bool { return o.after != "" || o.lastTurns != nil || o.before != "" }
+func (o *options) resumes() bool {
+	return o.after != "" || o.lastTurns != nil || o.before != "" || o.fromNow
+}
 
 // attends reports whether the loop must know of every call that waits.
 func (o *options) attends() bool { return len(o.tools) > 0 || o.untilAction }
@@ -50,6 +53,11 @@ func After(cursor Cursor) Option { return func(o *options) { o.after = cursor } 
 // Follow goes on across turns, until the session terminates. It removes the
 // default time limit.
 func Follow() Option { return func(o *options) { o.follow = true } }
+
+// FromNow is [Follow] with no history: it yields what the API's own stream would if that never dropped.
+// [OnCaughtUp] says when the stream is open, so that an input which is sent then cannot be missed. If the
+// session has terminated, it yields that, or gives [ErrTerminated]. A cursor in [After] comes first.
+func FromNow() Option { return func(o *options) { o.fromNow, o.follow = true, true } }
 
 // Previews also yields event_start and event_delta: see [Event.Preview]. They are
 // best effort and never move the cursor. None comes after its final event, unless a

@@ -76,9 +76,8 @@ func (l *loop) step(events []backfill.Event) turn.Verdict {
 	if l.reader.Step(events, l.state, time.Now(), l.emit); l.left {
 		return turn.Verdict{}
 	}
-	if caughtUp := l.opts.onCaughtUp; caughtUp != nil && isCurrent(l.state, time.Now()) {
-		l.opts.onCaughtUp = nil
-		caughtUp()
+	if l.opts.onCaughtUp != nil && isCurrent(l.state, time.Now()) {
+		l.catchUp()
 	}
 	caller := l.caller()
 	verdict := l.reader.Judge(l.state, time.Now(), caller)
@@ -91,6 +90,14 @@ func (l *loop) step(events []backfill.Event) turn.Verdict {
 		verdict = l.reader.Judge(l.state, time.Now(), caller)
 	}
 	return verdict
+}
+
+// catchUp calls the function of [OnCaughtUp], unless it has been called.
+func (l *loop) catchUp() {
+	if caughtUp := l.opts.onCaughtUp; caughtUp != nil {
+		l.opts.onCaughtUp = nil
+		caughtUp()
+	}
 }
 
 // resume reads on from where the reader stands. One that has ended needs no log to say so.

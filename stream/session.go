@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/scan"
@@ -58,14 +59,33 @@ func (l *loop) events(ctx context.Context) error {
 		if err := l.findStart(); err != nil {
 			return err
 		}
+		if l.opts.fromNow && l.opts.after == "" {
+			return l.readFromNow()
+		}
 		return l.resume()
 	})
+}
+
+// readFromNow opens the log, and reads what is committed from then on.
+func (l *loop) readFromNow() error {
+	began, clock := time.Now(), &l.session.client.clock
+	if err := l.openNow(); errors.Is(err, errTerminated) {
+		return ErrTerminated
+	} else if err != nil {
+		return err
+	}
+	l.reader.FromNow(func() int64 { return began.Add(clock.Skew()).UnixMicro() }, l.state.Live)
+	l.catchUp()
+	return l.read(nil)
 }
 
 // findStart gives the loop a reader, at the place that its options name.
 func (l *loop) findStart() error {
 	if l.opts.once != nil {
 		return errors.New("stream: Once needs an input to send")
+	}
+	if l.opts.fromNow && (l.opts.lastTurns != nil || l.opts.before != "" || l.opts.unread) {
+		return errors.New("stream: FromNow is for Events, and cannot go with LastTurns or Before")
 	}
 	from, err := turn.Open(string(l.opts.after), l.session.logName())
 	if o := &l.opts; l.session.thread != nil && (o.attends() || o.lastTurns != nil || o.before != "") {

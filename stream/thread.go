@@ -31,7 +31,7 @@ func (t *Thread) ID() string { return *t.log.thread }
 // thread rests or terminates. A thread that rests can be woken, which [Follow] sees. A thread
 // that does not exist gives [ErrDeleted].
 //
-// It takes [After], Follow, [Previews], [TimeLimit], [OnHealth] and [OnCaughtUp]. A cursor is bound to its thread.
+// It takes [After], Follow, [FromNow], [Previews], [TimeLimit], [OnHealth] and [OnCaughtUp]. A cursor is bound to its thread.
 // A thread's list has no filter, so a resume that no shared stream can serve pages through it from the top.
 //
 // A call that waits for you also comes on the session's log, which is the place to answer it.

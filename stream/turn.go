@@ -45,7 +45,7 @@ func (t *turnCall) run(ctx context.Context, l *loop) error {
 	}
 	defer t.ranging.Unlock()
 	if t.opts.resumes() {
-		return notSent(errors.New("stream: After, Before and LastTurns are for reading, and cannot go with an input"))
+		return notSent(errors.New("stream: After, Before, FromNow and LastTurns are for reading, and cannot go with an input"))
 	}
 	if t.over || t.unknown != nil {
 		return t.unknown

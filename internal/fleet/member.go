@@ -76,7 +76,6 @@ type turn struct {
 type view struct {
 	key, held string // what the store held at the end of the last report
 	portion   pace.Portion
-	resume    int64 // the roster's, when it was last seen or set
 	failing   bool
 	unsettled time.Time // until then the roster may lack members
 }
@@ -196,14 +195,14 @@ func (m *Member) beat() {
 	m.timer = time.AfterFunc(next, m.beat)
 }
 
-// update brings the view up to date, and returns the wait until the next report. While the
+// update makes a report, acts on the others', and returns the wait until the next. While the
 // store fails, and until the others have had time to come back, the portion does not grow.
 func (m *Member) update(key string, news news) (next time.Duration) {
-	v := &m.view
+	v, skew := &m.view, m.Clock.Skew()
 	if key != v.key {
-		v.key, v.held, v.resume = key, "", 0
+		v.key, v.held = key, ""
 	}
-	r, forgotten, err := m.report(news)
+	r, forgotten, err := m.report(m.load(news, skew))
 	next = r.beat() - rand.N(r.beat()/5)
 	if err != nil && !v.failing && m.ctx.Err() == nil {
 		m.Failing(err, next)
@@ -211,20 +210,33 @@ func (m *Member) update(key string, news news) (next time.Duration) {
 	if v.failing = err != nil; v.failing || forgotten {
 		v.unsettled = time.Now().Add(settling)
 	}
-	if err == nil {
-		for _, session := range r.startingElsewhere(m.name) {
-			m.Pacer.Hurry(session)()
-		}
-		if p := r.portion(m.name, m.Limit); p.Reads <= v.portion.Reads && p.Members > 0 || time.Now().After(v.unsettled) {
-			v.portion = p
-		}
+	if err != nil {
+		return next
+	}
+	resume, starting := r.news(m.name)
+	m.Pacer.Pause(time.UnixMilli(resume).Add(-skew))
+	for _, session := range starting {
+		m.Pacer.Hurry(session)()
+	}
+	if p := r.portion(m.name, m.Limit); p.Reads <= v.portion.Reads && p.Members > 0 || time.Now().After(v.unsettled) {
+		v.portion = p
 	}
 	return next
 }
 
-// report enters the Pacer's load and the news in the roster, and gives it the
-// others' pause. forgotten says that the roster has lost this member's last report.
-func (m *Member) report(news news) (r roster, forgotten bool, err error) {
+func (m *Member) load(news news, skew time.Duration) load {
+	l := load{At: time.Now().Add(skew).UnixMilli()}
+	if l.Used, l.Queued = m.Pacer.Load(); time.Since(news.resume) < time.Minute {
+		l.Resume = news.resume.Add(skew).UnixMilli()
+	}
+	for _, t := range news.turns {
+		l.Starting = append(l.Starting, t.session)
+	}
+	return l
+}
+
+// report enters a load in the roster, and returns that. forgotten says that it had lost this member's last report.
+func (m *Member) report(own load) (r roster, forgotten bool, err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, reportTimeout)
 	defer cancel()
 	v, reported := &m.view, m.view.held != ""
@@ -235,21 +247,10 @@ func (m *Member) report(news news) (r roster, forgotten bool, err error) {
 		}
 		_, listed := r.Members[m.name]
 		forgotten = reported && !listed
-
-		skew, own := m.Clock.Skew(), load{}
-		now := time.Now().Add(skew).UnixMilli()
-		own.Used, own.Queued = m.Pacer.Load()
-		for _, t := range news.turns {
-			own.Starting = append(own.Starting, t.session)
-		}
-		own.At, r.Resume = now, min(max(r.Resume, news.resume.Add(skew).UnixMilli()), now+pace.MaxPause.Milliseconds())
-		if r.enter(m.name, own); r.Resume > v.resume {
-			v.resume = r.Resume
-			m.Pacer.Pause(time.UnixMilli(r.Resume).Add(-skew))
-		}
+		r.enter(m.name, own)
 
 		next := r.String()
-		found, err := m.Store.CompareAndSwap(ctx, v.key, v.held, next, time.Minute+pace.MaxPause)
+		found, err := m.Store.CompareAndSwap(ctx, v.key, v.held, next, time.Minute)
 		if err != nil {
 			return r, false, fmt.Errorf("%w: %w", claim.ErrStore, err)
 		}

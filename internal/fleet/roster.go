@@ -13,7 +13,6 @@ import (
 // docs/how-it-works.md has the format.
 type roster struct {
 	V       int             `json:"v"`
-	Resume  int64           `json:"resume,omitempty"` // the end of the last pause
 	Members map[string]load `json:"members"`
 }
 
@@ -22,6 +21,8 @@ type load struct {
 	At     int64 `json:"at"`
 	Used   int   `json:"used"` // reads in the minute before
 	Queued int   `json:"queued,omitempty"`
+	// Resume is the end of the last pause that the API has asked of it, if that is recent.
+	Resume int64 `json:"resume,omitempty"`
 	// Starting has the sessions to which it has just sent a turn.
 	Starting []string `json:"starting,omitempty"`
 }
@@ -54,14 +55,19 @@ func (r roster) enter(name string, l load) {
 	r.Members[name] = l
 }
 
-// startingElsewhere returns the sessions to which the others have just sent turns, for a member that has just reported.
-func (r roster) startingElsewhere(name string) (sessions []string) {
+// news returns what the others have to tell a member that has just reported: the end of
+// the last pause, and the sessions to which they have just sent turns.
+func (r roster) news(name string) (resume int64, starting []string) {
 	for other, l := range r.Members {
-		if other != name && r.Members[name].At-l.At <= 2*r.beat().Milliseconds() {
-			sessions = append(sessions, l.Starting...)
+		if other == name {
+			continue
+		}
+		resume = max(resume, min(l.Resume, l.At+pace.MaxPause.Milliseconds()))
+		if r.Members[name].At-l.At <= 2*r.beat().Milliseconds() {
+			starting = append(starting, l.Starting...)
 		}
 	}
-	return sessions
+	return resume, starting
 }
 
 // beat returns the time between a member's reports. They share one key, so a large fleet reports less often.

@@ -257,7 +257,7 @@ func (r *Reader) skip(e *backfill.Event) {
 // admitAhead returns events with a Break in place of each Ahead event that is left
 // until it comes again in order. Only order can show where a turn or a cursor is.
 func (r *Reader) admitAhead(events []backfill.Event) []backfill.Event {
-	ordered := r.opts.InOrder || r.seeker != nil || r.gate != nil || r.unmatched != nil
+	ordered := r.opts.InOrder || r.seeker != nil || r.opening != nil || r.gate != nil || r.unmatched != nil
 	oneTurn := r.turn.flags.has(inTurn) && !r.opts.Follow
 	for i, copied := 0, false; i < len(events); i++ {
 		e := &events[i]

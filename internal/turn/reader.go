@@ -2,8 +2,8 @@
 // cursor, and when the loop is over. It does no I/O and reads no clock.
 //
 // An event passes up to three stages, each of which goes away once its job is done:
-// a seeker until the turn's input is taken up, a gate until the turn's origin, and a
-// matcher until the cursor is matched. [Reader.Judge] alone can end a loop.
+// a seeker until the turn's input is taken up, or with no input an opening until the first event;
+// a gate until the origin; and a matcher until the cursor is matched. [Reader.Judge] alone can end a loop.
 package turn
 
 import (
@@ -49,6 +49,7 @@ type Reader struct {
 type reading struct {
 	began   time.Time
 	seeker  *seeker
+	opening *opening
 	gate    *backfill.Origin
 	matcher *matcher
 
@@ -149,6 +150,8 @@ func (r *Reader) Begin(now time.Time) Start {
 	}
 	start := Start{First: at.first, LeadIn: at.flags.has(leadIn), InTurn: at.flags.has(inTurn), Whole: search.whole}
 	switch start.Floor = at.mark.Floor; {
+	case at.opening():
+		r.opening = &opening{}
 	case at.flags.has(awaiting):
 		if r.seeker, start.Floor = (&seeker{key: at.first, search: search}), 0; !search.whole {
 			start.Since = time.UnixMicro(max(at.start, 1))
@@ -193,6 +196,9 @@ func (r *Reader) Step(events []backfill.Event, state backfill.State, now time.Ti
 	events = r.admitAhead(events)
 	if r.seeker != nil {
 		events = r.seek(events, state, now)
+	}
+	if r.opening != nil {
+		events = r.open(events, now.Add(state.Skew).UnixMicro())
 	}
 	if r.gate != nil {
 		events = r.pass(events)
