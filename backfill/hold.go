@@ -159,6 +159,9 @@ func (h *hold) flow(out *log) {
 		if e.Via == Earlier && out.has(e) || e.Kind.Input() && out.window.Has(e.Key) {
 			continue
 		}
+		if e.Kind == Other && e.ID == "" && e.Stamp == 0 { // nothing would show that it had come before
+			continue
+		}
 		if e.Via == Earlier || e.Kind.Ends() {
 			break
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -17,13 +18,13 @@ import (
 type Encoder struct {
 	w        io.Writer
 	opts     Options
-	narrator relay.Narrator
+	narrator exchange.Narrator
 	frames   *frames // nil unless the lines go out as server-sent events
 
 	// For the event at hand. texts[i] stands for lines[i].Text, and there are none after Options.Map.
-	updates []relay.Update
+	updates []exchange.Update
 	lines   []Line
-	texts   []relay.Text
+	texts   []exchange.Text
 	buf     []byte
 
 	last       stream.Event // the newest event; its cursor is made only when needed
@@ -77,11 +78,11 @@ func (enc *Encoder) Encode(event stream.Event) error {
 
 	stored := event.Type != "event_delta" && event.Type != "event_start"
 	for i := range lines {
-		line, text := lines[i], relay.Text(nil)
+		line, text := lines[i], exchange.Text(nil)
 		if i < len(enc.texts) {
 			text = enc.texts[i]
 		}
-		if line.ID, line.Cursor = cmp.Or(line.ID, event.ID), ""; relay.InThread(&event) {
+		if line.ID, line.Cursor = cmp.Or(line.ID, event.ID), ""; exchange.InThread(&event) {
 			line.Thread = event.ThreadID
 		}
 		if i == len(lines)-1 && stored {
@@ -93,7 +94,7 @@ func (enc *Encoder) Encode(event stream.Event) error {
 		return err
 	}
 	enc.last = event
-	enc.stopReason = cmp.Or(relay.StopReasonOf(&event), enc.stopReason)
+	enc.stopReason = cmp.Or(exchange.StopReasonOf(&event), enc.stopReason)
 	return nil
 }
 
@@ -115,50 +116,50 @@ func (enc *Encoder) mapped(event *stream.Event) ([]Line, error) {
 	return lines, nil
 }
 
-func (enc *Encoder) add(line Line, text relay.Text) {
+func (enc *Encoder) add(line Line, text exchange.Text) {
 	enc.lines, enc.texts = append(enc.lines, line), append(enc.texts, text)
 }
 
 // spellings has the type and the kind of each update's line.
 var spellings = [...]struct{ typ, kind string }{
-	relay.TurnStart:   {TypeTurnStart, ""},
-	relay.TurnEnd:     {TypeTurnEnd, ""},
-	relay.User:        {TypeUser, ""},
-	relay.Writing:     {TypeDiscard, ""},
-	relay.Delta:       {TypeDelta, ""},
-	relay.Discard:     {TypeDiscard, ""},
-	relay.Message:     {TypeText, ""},
-	relay.Thinking:    {TypeStatus, "thinking"},
-	relay.ToolUse:     {TypeStatus, "tool_use"},
-	relay.Confirm:     {TypeAction, "confirm"},
-	relay.CustomTool:  {TypeAction, "custom_tool"},
-	relay.Answered:    {TypeStatus, "answered"},
-	relay.ToolResult:  {TypeStatus, "tool_result"},
-	relay.Interrupted: {TypeStatus, "interrupted"},
-	relay.Progressed:  {TypeStatus, ""},
-	relay.Trouble:     {TypeStatus, "session_error"},
+	exchange.TurnStart:   {TypeTurnStart, ""},
+	exchange.TurnEnd:     {TypeTurnEnd, ""},
+	exchange.User:        {TypeUser, ""},
+	exchange.Writing:     {TypeDiscard, ""},
+	exchange.Delta:       {TypeDelta, ""},
+	exchange.Discard:     {TypeDiscard, ""},
+	exchange.Message:     {TypeText, ""},
+	exchange.Thinking:    {TypeStatus, "thinking"},
+	exchange.ToolUse:     {TypeStatus, "tool_use"},
+	exchange.Confirm:     {TypeAction, "confirm"},
+	exchange.CustomTool:  {TypeAction, "custom_tool"},
+	exchange.Answered:    {TypeStatus, "answered"},
+	exchange.ToolResult:  {TypeStatus, "tool_result"},
+	exchange.Interrupted: {TypeStatus, "interrupted"},
+	exchange.Progressed:  {TypeStatus, ""},
+	exchange.Trouble:     {TypeStatus, "session_error"},
 }
 
-func (enc *Encoder) addLineOf(u *relay.Update) {
-	line, text := Line{Type: spellings[u.Kind].typ, Kind: spellings[u.Kind].kind, ID: u.ID}, relay.Text(nil)
+func (enc *Encoder) addLineOf(u *exchange.Update) {
+	line, text := Line{Type: spellings[u.Kind].typ, Kind: spellings[u.Kind].kind, ID: u.ID}, exchange.Text(nil)
 	switch u.Kind {
-	case relay.Writing:
+	case exchange.Writing:
 		if !enc.overlaps {
 			return
 		}
-	case relay.User, relay.Delta, relay.Message:
+	case exchange.User, exchange.Delta, exchange.Message:
 		text, line.Attachments, line.Kind = u.Text, u.Attachments, u.Role
-	case relay.Progressed:
+	case exchange.Progressed:
 		p := u.Progress
 		line.Kind, line.Thread, line.Run, line.Name = p.Kind, p.Thread, p.Run, p.Name
 		line.Phases, line.Phase, line.Attempt, line.Result = p.Phases, p.Phase, p.Attempt, p.Result
-	case relay.ToolUse, relay.Confirm, relay.CustomTool:
+	case exchange.ToolUse, exchange.Confirm, exchange.CustomTool:
 		line.Name, line.Label, line.Input, line.Thread = u.Call.Name, u.Label(), u.Call.Input, u.Call.ThreadID
-	case relay.Answered, relay.ToolResult:
+	case exchange.Answered, exchange.ToolResult:
 		line.ToolUseID, line.OK = u.Call.ID, u.OK
-	case relay.Trouble:
+	case exchange.Trouble:
 		line.Message = u.Text.String()
-	case relay.TurnEnd:
+	case exchange.TurnEnd:
 		line.StopReason = u.Text.String()
 	}
 	enc.add(line, text)
@@ -200,7 +201,7 @@ func (enc *Encoder) say(line Line) error {
 }
 
 // put adds a line to the next write. eventID is that of the event that it is made from, if any.
-func (enc *Encoder) put(line *Line, text relay.Text, eventID string) {
+func (enc *Encoder) put(line *Line, text exchange.Text, eventID string) {
 	if enc.frames != nil {
 		enc.buf = enc.frames.append(enc.buf, line, text, eventID, enc.cursor)
 	} else {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/ndjson"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -40,7 +41,7 @@ func ExampleNewHandler() {
 
 	handler := ndjson.NewHandler(func(r *http.Request) (*stream.Session, error) {
 		if r.Header.Get("Authorization") != "Bearer letmein" {
-			return nil, &ndjson.Refusal{Status: http.StatusUnauthorized}
+			return nil, &relay.Refusal{Status: http.StatusUnauthorized}
 		}
 		return session, nil
 	}, nil)

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -59,7 +60,7 @@ type frames struct {
 }
 
 // append appends a line's frame, unless the client has it. before returns the cursor that precedes the line's event.
-func (f *frames) append(buf []byte, line *Line, text relay.Text, eventID string, before func() stream.Cursor) []byte {
+func (f *frames) append(buf []byte, line *Line, text exchange.Text, eventID string, before func() stream.Cursor) []byte {
 	// Previews are not counted: the next response has others.
 	counted := eventID != "" && line.Type != TypeDiscard
 	if f.count++; !counted {

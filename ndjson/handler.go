@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
@@ -64,7 +65,7 @@ func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *Hand
 	if opts != nil {
 		h.HandlerOptions = *opts
 	}
-	h.endpoint = relay.NewEndpoint(resolve, &relay.Options{
+	h.endpoint = exchange.NewEndpoint(resolve, &relay.Options{
 		Timing: h.timing(), Tools: h.Tools, ToolTimeout: h.ToolTimeout, OnTurn: h.OnTurn, ToolResults: h.ToolResults,
 		MaxBody: h.MaxBody, MaxAttachments: h.MaxAttachments, TimeLimit: h.TimeLimit, CrossOrigin: h.CrossOrigin, Logger: h.Logger,
 	}, h.Previews)
@@ -74,12 +75,12 @@ func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *Hand
 
 type handler struct {
 	HandlerOptions
-	endpoint *relay.Endpoint
+	endpoint *exchange.Endpoint
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	out := newResponse(r, &h.Options)
-	h.endpoint.Serve(w, r, out, func(x *relay.Exchange) error {
+	h.endpoint.Serve(w, r, out, func(x *exchange.Exchange) error {
 		out.narrator = x.Narrator()
 		out.narrator.CustomInput = h.CustomToolInput || h.ToolResults
 		q, err := parseQuery(r, out.frames)
@@ -89,7 +90,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		case r.Method == http.MethodPost:
 			return h.post(w, x, out, q.messageID)
 		case q.thread != "" && !h.Threads:
-			return relay.BadRequest("This endpoint does not serve threads.").With(http.StatusForbidden)
+			return exchange.Refuse(http.StatusForbidden, "This endpoint does not serve threads.")
 		case q.ended:
 			return noContent(w, nil)
 		case q.messageID != "":
@@ -110,7 +111,7 @@ func noContent(w http.ResponseWriter, err error) error {
 
 // post refuses a bad request before resolve, which may create a session. The effects of
 // an interrupt or an answer show in the response that is already open.
-func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, id string) error {
+func (h *handler) post(w http.ResponseWriter, x *exchange.Exchange, out *response, id string) error {
 	body, err := h.parseBody(x)
 	if err != nil {
 		return err
@@ -122,10 +123,10 @@ func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, 
 	case body.Interrupt:
 		return noContent(w, x.Stop(id))
 	case confirm != nil:
-		_, err := x.Answer(id, relay.Answer{CallID: confirm.ID, OK: *confirm.Allow, Text: confirm.Reason})
+		_, err := x.Answer(id, exchange.Answer{CallID: confirm.ID, OK: *confirm.Allow, Text: confirm.Reason})
 		return noContent(w, err)
 	case result != nil:
-		_, err := x.Answer(id, relay.Answer{CallID: result.ID, Result: true, OK: !result.IsError, Text: result.Text})
+		_, err := x.Answer(id, exchange.Answer{CallID: result.ID, Result: true, OK: !result.IsError, Text: result.Text})
 		return noContent(w, err)
 	case h.Prompt == nil:
 		return x.Stream(x.Turn(body.input, id, stream.OnHealth(out.health)))
@@ -138,14 +139,14 @@ func (h *handler) post(w http.ResponseWriter, x *relay.Exchange, out *response, 
 }
 
 // mayRepeat answers a reader that asks whether it is safe to repeat a POST.
-func mayRepeat(x *relay.Exchange, age time.Duration) error {
+func mayRepeat(x *exchange.Exchange, age time.Duration) error {
 	if _, err := x.Resolve(false); err != nil {
 		return err
 	}
 	return x.CheckRepeat(age)
 }
 
-func get(x *relay.Exchange, out *response, q query) error {
+func get(x *exchange.Exchange, out *response, q query) error {
 	session, err := x.Resolve(false)
 	if err != nil {
 		return err

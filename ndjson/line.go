@@ -15,6 +15,7 @@ import (
 
 	"github.com/go-faster/jx"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/internal/scan"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
@@ -48,7 +49,7 @@ const (
 type Line struct {
 	Type string `json:"type"`
 	// Kind is, for a status: thinking, tool_use, tool_result, session_error, answered, interrupted,
-	// upstream_down, upstream_up, no_session, or that of a [relay.Progress]. For an action it is
+	// upstream_down, upstream_up, no_session, or a step that docs/threads.md lists. For an action it is
 	// confirm or custom_tool. A user's line may be an outcome, and a text a subagent's report.
 	Kind       string          `json:"kind,omitempty"`
 	ID         string          `json:"id,omitempty"` // of the event that the line was made from
@@ -68,7 +69,7 @@ type Line struct {
 
 	Attachments []relay.Attachment `json:"attachments,omitempty"`
 
-	// Thread is the subagent's that the line is from or about. The others are those of a [relay.Progress].
+	// Thread is the subagent's that the line is from or about. The others are for the steps in docs/threads.md.
 	Thread  string         `json:"thread,omitempty"`
 	Run     string         `json:"run,omitempty"`
 	Phases  []stream.Phase `json:"phases,omitempty"`
@@ -95,7 +96,7 @@ func (l *Line) check() error {
 }
 
 // appendTo appends the line, without a newline. text, if not nil, stands for l.Text.
-func (l *Line) appendTo(buf []byte, text relay.Text) []byte {
+func (l *Line) appendTo(buf []byte, text exchange.Text) []byte {
 	w := lineWriter{jx.Writer{Buf: buf}}
 	w.RawStr(`{"type":`)
 	w.Str(l.Type)

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -34,19 +35,19 @@ func parseQuery(r *http.Request, sse *frames) (q query, err error) {
 	text := func(name string) string { return strings.TrimSpace(values.Get(name)) }
 	if r.Method == http.MethodPost {
 		if q.messageID = cmp.Or(text("message_id"), strings.TrimSpace(r.Header.Get("Idempotency-Key"))); len(q.messageID) > maxMessageID {
-			return q, relay.BadRequest("The message's id is over %d bytes.", maxMessageID)
+			return q, exchange.BadRequest("The message's id is over %d bytes.", maxMessageID)
 		}
 		return q, nil
 	}
 	number := func(name string) int {
-		n, wrong := relay.WholeNumber(values, name)
+		n, wrong := exchange.WholeNumber(values, name)
 		err = cmp.Or(wrong, err)
 		return n
 	}
 	flag := func(name string) bool {
 		on, wrong := strconv.ParseBool(cmp.Or(text(name), strconv.FormatBool(values.Has(name))))
 		if wrong != nil {
-			err = relay.BadRequest("%q must be 1 or 0.", name)
+			err = exchange.BadRequest("%q must be 1 or 0.", name)
 		}
 		return on
 	}
@@ -63,13 +64,13 @@ func parseQuery(r *http.Request, sse *frames) (q query, err error) {
 	}
 	switch {
 	case malformed != nil: // it may have swallowed a cursor
-		err = relay.BadRequest("The query string is malformed.")
+		err = exchange.BadRequest("The query string is malformed.")
 	case q.follow && q.before != "":
-		err = relay.BadRequest(`"follow" cannot go with "before".`)
+		err = exchange.BadRequest(`"follow" cannot go with "before".`)
 	case q.thread != "" && (q.turns >= 0 || q.before != ""):
-		err = relay.BadRequest(`"session_thread" cannot go with "turns" or "before".`)
+		err = exchange.BadRequest(`"session_thread" cannot go with "turns" or "before".`)
 	case q.age < 0 && err == nil:
-		err = relay.BadRequest("A message must be sent with POST. A redirect may have made this a GET.")
+		err = exchange.BadRequest("A message must be sent with POST. A redirect may have made this a GET.")
 	}
 	return q, err
 }
@@ -97,7 +98,7 @@ type postBody struct {
 // control reports whether the body is an interrupt or an answer, which starts no stream.
 func (b *postBody) control() bool { return b.Interrupt || b.Confirm != nil || b.ToolResult != nil }
 
-func (h *handler) parseBody(x *relay.Exchange) (b postBody, err error) {
+func (h *handler) parseBody(x *exchange.Exchange) (b postBody, err error) {
 	text, err := x.Body(h.Prompt == nil)
 	if err != nil {
 		return b, err
@@ -115,7 +116,7 @@ func (h *handler) parseBody(x *relay.Exchange) (b postBody, err error) {
 	}
 	switch {
 	case b.ToolResult != nil && !h.ToolResults:
-		err = relay.BadRequest(`This endpoint does not take "tool_result".`).With(http.StatusForbidden)
+		err = exchange.Refuse(http.StatusForbidden, `This endpoint does not take "tool_result".`)
 	case !b.control():
 		b.input, err = x.Message(*cmp.Or(b.Message, new("")), b.Attachments)
 	}
@@ -131,15 +132,15 @@ func (b *postBody) check(malformed error) error {
 	}
 	switch wrong, _ := errors.AsType[*json.UnmarshalTypeError](malformed); {
 	case wrong != nil && wrong.Field != "":
-		return relay.BadRequest("%q cannot be a JSON %s.", wrong.Field, wrong.Value)
+		return exchange.BadRequest("%q cannot be a JSON %s.", wrong.Field, wrong.Value)
 	case malformed != nil:
-		return relay.BadRequest("The body must be a JSON object.")
+		return exchange.BadRequest("The body must be a JSON object.")
 	case given != 1:
-		return relay.BadRequest(`The body must have exactly one of "message", "interrupt", "confirm" and "tool_result".`)
+		return exchange.BadRequest(`The body must have exactly one of "message", "interrupt", "confirm" and "tool_result".`)
 	case b.Confirm != nil && (b.Confirm.ID == "" || b.Confirm.Allow == nil):
-		return relay.BadRequest(`"confirm" needs "id" and "allow".`)
+		return exchange.BadRequest(`"confirm" needs "id" and "allow".`)
 	case b.ToolResult != nil && b.ToolResult.ID == "":
-		return relay.BadRequest(`"tool_result" needs "id".`)
+		return exchange.BadRequest(`"tool_result" needs "id".`)
 	}
 	return nil
 }

@@ -33,26 +33,11 @@ type Failure struct {
 // Error returns the message.
 func (f Failure) Error() string { return "relay: " + f.Message }
 
-// BadRequest returns a failure with status 400, whose message names what is wrong.
-func BadRequest(format string, args ...any) Failure {
-	return Failure{Status: http.StatusBadRequest, Code: "bad_request", Message: fmt.Sprintf(format, args...)}
-}
-
-// With returns f with another status.
-func (f Failure) With(status int) Failure {
-	f.Status = status
-	return f
-}
-
 var (
 	internalFailure = Failure{http.StatusInternalServerError, "internal", "The server failed.", false}
 	upstreamDown    = Failure{http.StatusBadGateway, "upstream_unavailable", "The agent's API is not available.", true}
 	rejected        = Failure{http.StatusUnprocessableEntity, "rejected", "The agent's API rejected the request. A tool call may be waiting, or the session may be over.", false}
-	callWaits       = Failure{http.StatusUnprocessableEntity, "rejected", "A tool call is waiting. Answer it, or stop the turn, first.", false}
 	sendUnknown     = Failure{http.StatusBadGateway, "send_unknown", "The input may or may not have been sent.", false}
-	noThread        = Failure{http.StatusNotFound, "no_thread", "The session has no such thread.", false}
-	crossSite       = Failure{http.StatusForbidden, "cross_site", "Cross-site requests are refused.", false}
-	stoppedFirst    = Failure{http.StatusConflict, "stopped", "The message was stopped before it was sent.", false}
 )
 
 // knownFailures is in order of precedence: an error may wrap several.
@@ -108,9 +93,4 @@ func FailureOf(err error) Failure {
 		return upstreamDown
 	}
 	return internalFailure
-}
-
-// worthLogging leaves out what the client or the app's own refusal caused.
-func (f Failure) worthLogging() bool {
-	return f == rejected || f.Status >= 500 && f.Code != "refused" && f.Code != "time_limit"
 }

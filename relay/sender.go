@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"time"
+
+	"github.com/agentstream/agentstream/internal/serving"
 )
 
 // sendBuffer is how far the source may run ahead of the client, and the most that one deadline covers.
@@ -29,13 +31,6 @@ func canFlush(w http.ResponseWriter) bool {
 			return false
 		}
 	}
-}
-
-func setHeaders(w http.ResponseWriter) {
-	header := w.Header()
-	header.Set("Cache-Control", "no-store, no-transform")
-	header.Set("X-Accel-Buffering", "no") // nginx
-	header.Set("X-Content-Type-Options", "nosniff")
 }
 
 // A sender writes a response from a goroutine of its own. A lone write is flushed
@@ -63,7 +58,7 @@ func newSender(w http.ResponseWriter, format Format, timing Timing, fail context
 	s := &sender{w: w, control: http.NewResponseController(w), timing: timing, fail: fail, wake: make(chan struct{}, 1)}
 	s.room.L = &s.mu
 	s.deadlines = s.control.SetWriteDeadline(time.Time{}) == nil
-	setHeaders(w)
+	serving.SetHeaders(w)
 	s.heartbeat = format.Begin(w.Header(), s)
 	s.running.Go(s.run)
 	return s

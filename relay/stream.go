@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/serving"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -45,14 +46,6 @@ type Timing struct {
 	WriteTimeout time.Duration
 }
 
-// orElse returns value if it is positive, and otherwise the default.
-func orElse[T ~int64](value, usual T) T {
-	if value <= 0 {
-		return usual
-	}
-	return value
-}
-
 // Stream writes the whole response to r: source's events, each flushed promptly, heartbeats
 // in the silences, and an ending.
 //
@@ -71,17 +64,17 @@ func Stream(w http.ResponseWriter, r *http.Request, format Format, source Source
 	if r.Method == http.MethodPost {
 		w.Header().Set("Agentstream-Method", r.Method) // a redirect can turn a POST into a GET
 	}
-	timing.Heartbeat, timing.WriteTimeout = orElse(timing.Heartbeat, 5*time.Second), orElse(timing.WriteTimeout, 30*time.Second)
+	timing.Heartbeat, timing.WriteTimeout = serving.OrElse(timing.Heartbeat, 5*time.Second), serving.OrElse(timing.WriteTimeout, 30*time.Second)
 	ctx, cancel := context.WithCancelCause(r.Context())
 	defer cancel(nil)
 	out := newSender(w, format, timing, cancel)
 	defer func() { _ = out.stop() }() // even if source panics
 
 	endSegment := func() { cancel(ErrSegmentOver) }
-	if server := serverOf(r); server != nil {
-		defer context.AfterFunc(lifeOf(server).closing, endSegment)()
+	if server := serving.ServerOf(r); server != nil {
+		defer context.AfterFunc(serving.LifeOf(server).Closing, endSegment)()
 		if limit := server.WriteTimeout * 3 / 4; limit > 0 && !out.deadlines {
-			timing.Segment = min(orElse(timing.Segment, limit), limit)
+			timing.Segment = min(serving.OrElse(timing.Segment, limit), limit)
 		}
 	}
 	if timing.Segment > 0 {
@@ -90,7 +83,7 @@ func Stream(w http.ResponseWriter, r *http.Request, format Format, source Source
 
 	some, err := encodeAll(format, source(ctx))
 	// A source may end quietly when it is cancelled, and that must not look like its end.
-	switch cutShort := ctx.Err() != nil && (err == nil || interruption(ctx, err)); {
+	switch cutShort := ctx.Err() != nil && (err == nil || serving.Interruption(ctx, err)); {
 	case cutShort, errors.Is(err, ErrSegmentOver) && !errors.Is(err, stream.ErrUnknownOutcome):
 		_, err = format.End(ErrSegmentOver), nil // the sender keeps its error
 	case err == nil:
@@ -110,14 +103,8 @@ func Stream(w http.ResponseWriter, r *http.Request, format Format, source Source
 }
 
 func refuse(w http.ResponseWriter, format Format, err error) {
-	setHeaders(w)
+	serving.SetHeaders(w)
 	format.Refuse(w, FailureOf(err))
-}
-
-// interruption reports whether err only says that ctx has ended.
-func interruption(ctx context.Context, err error) bool {
-	return !errors.Is(err, stream.ErrUnknownOutcome) &&
-		(errors.Is(err, ctx.Err()) || errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx)))
 }
 
 // encodeAll also reports whether there was an event.

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
+	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/share"
 	"github.com/agentstream/agentstream/internal/turn"
 )
@@ -34,7 +36,7 @@ func (l *loop) send(input Input) (events []backfill.Event, err error) {
 	const maxRefusals = 3
 	for refusals := 1; ; refusals++ {
 		events, err = send(input)
-		refused := statusOf(err) == http.StatusBadRequest && !errors.Is(err, ErrUnknownOutcome)
+		refused := statusOf(err) == http.StatusBadRequest && !errors.Is(err, ErrUnknownOutcome) && !errors.Is(err, ErrTerminated)
 		if !refused || refusals == maxRefusals || !l.finishBlockedTurn() {
 			return events, err
 		}
@@ -46,7 +48,7 @@ func (l *loop) finishBlockedTurn() bool {
 	if l.runner == nil || !l.prompted {
 		return false
 	}
-	waiting, _ := l.session.pending(l.ctx, 0) // after an error, the refusal stands
+	waiting := l.blockingCalls()
 	if len(waiting) == 0 || len(slices.DeleteFunc(waiting, l.opts.answers)) > 0 {
 		return false
 	}
@@ -56,6 +58,18 @@ func (l *loop) finishBlockedTurn() bool {
 	o.once, o.follow, o.lastTurns, o.untilAction, o.unread = nil, false, new(0), true, true
 	o.onAction, o.onCaughtUp = nil, nil
 	return blocked.events(l.ctx) == nil && !blocked.action
+}
+
+// blockingCalls returns the calls that wait. They may be very recent, so the list gets its time to show one.
+func (l *loop) blockingCalls() []calls.Call {
+	for schedule := (backfill.Schedule{Since: time.Now(), Cover: time.Now()}); ; {
+		asked := time.Now()
+		waiting, err := l.session.pending(l.ctx, 0) // after an error, the refusal stands
+		if err != nil || len(waiting) > 0 || asked.Sub(schedule.Cover) >= backfill.Lag {
+			return waiting
+		}
+		_ = pace.Sleep(l.ctx, time.Until(schedule.Next(asked, l.session.client.pacer.Scarce()))) // the next read reports an interruption
+	}
 }
 
 // sendPlain is send, for a loop with no key.

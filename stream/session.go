@@ -2,7 +2,6 @@ package stream
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -12,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentstream/agentstream/backfill"
-	"github.com/agentstream/agentstream/internal/scan"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
@@ -69,9 +66,11 @@ func (l *loop) events(ctx context.Context) error {
 // readFromNow opens the log, and reads what is committed from then on.
 func (l *loop) readFromNow() error {
 	began, clock := time.Now(), &l.session.client.clock
-	if err := l.openNow(); errors.Is(err, errTerminated) {
+	err := l.openNow()
+	if errors.Is(err, errTerminated) {
 		return ErrTerminated
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	l.reader.FromNow(func() int64 { return began.Add(clock.Skew()).UnixMicro() }, l.state.Live)
@@ -150,69 +149,4 @@ func gone(err error) error {
 		return fmt.Errorf("%w: %w", ErrDeleted, err)
 	}
 	return err
-}
-
-// SessionParams describe a new session.
-type SessionParams struct {
-	Agent         string // the agent's id; required
-	AgentVersion  int    // 0 means the latest
-	EnvironmentID string // required
-	Title         string
-	Metadata      map[string]string
-	VaultIDs      []string
-	// Input, if set, starts the first turn. [Session.FirstTurn] is its cursor.
-	Input Input
-	// Extra holds other fields of the request, such as "resources" and "budget".
-	// They replace fields of the same name.
-	Extra map[string]any
-}
-
-func (p SessionParams) encode() ([]byte, error) {
-	agent, environment := strings.TrimSpace(p.Agent), strings.TrimSpace(p.EnvironmentID)
-	fields := map[string]any{"agent": agent, "environment_id": environment}
-	if p.AgentVersion != 0 {
-		fields["agent"] = map[string]any{"type": "agent", "id": agent, "version": p.AgentVersion}
-	}
-	if p.Title != "" {
-		fields["title"] = p.Title
-	}
-	if len(p.Metadata) > 0 {
-		fields["metadata"] = p.Metadata
-	}
-	if len(p.VaultIDs) > 0 {
-		fields["vault_ids"] = p.VaultIDs
-	}
-	if len(p.Input.events) > 0 {
-		fields["initial_events"] = p.Input.events
-	}
-	maps.Copy(fields, p.Extra)
-	if fields["agent"] == "" || fields["environment_id"] == "" {
-		return nil, errors.New("stream: a new session needs an Agent and an EnvironmentID")
-	}
-	body, err := json.Marshal(fields)
-	if err != nil {
-		return nil, fmt.Errorf("stream: SessionParams.Extra: %w", err)
-	}
-	return body, p.Input.err
-}
-
-// CreateSession creates a session. It retries only where the request provably did
-// not land. An error is [ErrNotSent], or after an unclear failure [ErrUnknownOutcome].
-func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Session, error) {
-	body, err := params.encode()
-	if err != nil {
-		return nil, notSent(err)
-	}
-	reply, err := c.post(ctx, post{url: c.base + "/v1/sessions?beta=true", body: body})
-	if err != nil {
-		return nil, notSent(err)
-	}
-	s := c.Session(scan.Value(reply).Get("id").String())
-	if s.check() != nil {
-		return nil, fmt.Errorf("%w: the reply has no session id", ErrUnknownOutcome)
-	}
-	if len(params.Input.events) > 0 {
-		c.sent.record(s.id, sentInput{Kind: backfill.Prompt})
-	}
-	return s, nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	jsonv2 "encoding/json/v2"
 	"fmt"
 	"maps"
 	"strings"
@@ -65,13 +66,13 @@ func ToolLimits(parallel int, timeout time.Duration) Option {
 // shutting down. [Client.Close] still cancels them.
 func FinishTools(ctx context.Context) Option { return func(o *options) { o.finishTools = ctx } }
 
-// Typed makes a ToolFunc that decodes the call's input into an In, as encoding/json does.
-// An input that does not fit is an error result, and f is not called.
+// Typed makes a ToolFunc that decodes the call's input into an In, as encoding/json does, except that
+// "max_age" also fills a field MaxAge. An input that does not fit is an error result, and f is not called.
 func Typed[In, Out any](f func(context.Context, In) (Out, error)) ToolFunc {
 	return func(ctx context.Context, call ToolCall) (any, error) {
 		var in In
 		if len(call.Input) > 0 {
-			if err := json.Unmarshal(call.Input, &in); err != nil {
+			if err := jsonv2.Unmarshal(call.Input, &in, json.DefaultOptionsV1(), json.MatchCaseSensitiveDelimiter(false)); err != nil {
 				return nil, fmt.Errorf("the input does not fit the tool: %w", err)
 			}
 		}

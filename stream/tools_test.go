@@ -442,3 +442,28 @@ func TestLoopReadsTheListAfterALongToolBeforeItGivesUp(t *testing.T) {
 		equal(t, "a", w.ask(stream.Allow(call.ID), (&toolbox{takes: 3 * time.Minute}).tools("a")).Text)
 	})
 }
+
+func TestAskFinishesABlockedTurnThatTheListDoesNotShowYet(t *testing.T) {
+	inWorld(t, streamtest.Options{ListLag: 3 * time.Second, Agent: func(turn *streamtest.Turn) {
+		if turn.Message == "first" {
+			turn.Use(0, streamtest.Tool{Name: "pay", Custom: true})
+		}
+		turn.Say("done: " + turn.Message)
+	}}, func(w *world) {
+		w.send(stream.Message("first"))
+		time.Sleep(300 * time.Millisecond)
+		pay := stream.Tools(map[string]stream.ToolFunc{"pay": func(context.Context, stream.ToolCall) (any, error) { return "paid", nil }})
+		result, err := w.connect(nil).Ask(w.Context(), stream.Message("second"), pay)
+		equal(t, []any{"done: second", nil}, []any{result.Text, err})
+	})
+}
+
+func TestTypedFillsAFieldHoweverItsWordsAreJoined(t *testing.T) {
+	type input struct {
+		OlderThanDays int
+		Tagged        string `json:"a_b"`
+	}
+	echo := stream.Typed(func(_ context.Context, in input) (input, error) { return in, nil })
+	got, err := echo(t.Context(), stream.ToolCall{Input: []byte(`{"older_than_days":30,"a_b":"x","other":null}`)})
+	equal(t, []any{input{30, "x"}, nil}, []any{got, err})
+}

@@ -8,8 +8,6 @@ import (
 	"encoding/hex"
 	"net/http"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
@@ -26,7 +24,6 @@ type visitors struct {
 	client *stream.Client
 	params stream.SessionParams
 	secret []byte
-	recent sync.Map // visitor → func() (*stream.Session, error), for a while after their first message
 }
 
 func (v *visitors) sign(sessionID string) string {
@@ -81,19 +78,10 @@ func (v *visitors) resolve(r *http.Request) (*stream.Session, error) {
 	if session, err := v.current(r); session != nil || err != nil || !relay.NeedsSession(r) {
 		return session, err
 	}
-	create := sync.OnceValues(func() (*stream.Session, error) {
-		return v.client.CreateSession(context.WithoutCancel(r.Context()), v.params)
-	})
-	visitor := cookie(r, visitorCookie)
-	if visitor != "" {
-		first, shared := v.recent.LoadOrStore(visitor, create)
-		if create = first.(func() (*stream.Session, error)); !shared {
-			time.AfterFunc(10*time.Minute, func() { v.recent.Delete(visitor) })
-		}
-	}
-	session, err := create()
+	params := v.params
+	params.Key = cookie(r, visitorCookie)
+	session, err := v.client.CreateSession(context.WithoutCancel(r.Context()), params)
 	if err != nil {
-		v.recent.Delete(visitor)
 		return nil, err
 	}
 	setCookie(r.Context().Value(writerKey{}).(http.ResponseWriter), sessionCookie, v.sign(session.ID()))

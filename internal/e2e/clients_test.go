@@ -78,17 +78,11 @@ func TestStockClients(t *testing.T) {
 	mux, store := http.NewServeMux(), stream.NewMemoryStore()
 	for name, segment := range map[string]time.Duration{"a": 0, "b": 0, "short": 150 * time.Millisecond} {
 		cfg := api.Config()
-		cfg.Store, cfg.Share = store, name != "b"
-		var clients sync.Map // one for each chat, since all these tests together would use up a Client's reads
-		resolve := func(r *http.Request) (*stream.Session, error) {
-			fresh, err := stream.NewClient(cfg)
-			if err != nil {
-				return nil, err
-			}
-			t.Cleanup(fresh.Close)
-			client, _ := clients.LoadOrStore(r.PathValue("chat"), fresh)
-			return client.(*stream.Client).Session(sessionOf(r).ID), nil
-		}
+		cfg.Store, cfg.Share, cfg.ReadLimit = store, name != "b", 1_000_000 // all these tests together would use up the usual one
+		client, err := stream.NewClient(cfg)
+		check(t, err)
+		t.Cleanup(client.Close)
+		resolve := func(r *http.Request) (*stream.Session, error) { return client.Session(sessionOf(r).ID), nil }
 		opts := &relay.Options{Segment: segment, ToolResults: true, Tools: map[string]stream.ToolFunc{
 			"count": func(context.Context, stream.ToolCall) (any, error) { return "SECRET", nil },
 		}}

@@ -69,9 +69,14 @@ func startRelay(t *testing.T, program string, env []string, args ...string) (add
 	return addr, kill
 }
 
-// startNginx proxies to primary, and to backup once that fails. It buffers, as
-// nginx does by default, and compresses the relay's lines.
+// startNginx proxies to primary, and to backup once that fails.
 func startNginx(t *testing.T, primary, backup string) (addr string) {
+	t.Helper()
+	return startNginxFor(t, fmt.Sprintf("upstream replicas { server %s; server %s backup; }", primary, backup))
+}
+
+// startNginxFor proxies to an upstream block. It buffers, as nginx does by default, and compresses the relay's lines.
+func startNginxFor(t *testing.T, upstream string) (addr string) {
 	t.Helper()
 	addr, dir := freeAddress(t), t.TempDir()
 	check(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, `
@@ -81,12 +86,12 @@ http {
   access_log off;
   client_body_temp_path body; proxy_temp_path proxy; fastcgi_temp_path fastcgi; uwsgi_temp_path uwsgi; scgi_temp_path scgi;
   gzip on; gzip_types application/x-ndjson text/event-stream; gzip_proxied any;
-  upstream replicas { server %s; server %s backup; }
+  %s
   server {
     listen %s;
     location / { proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Host $http_host; }
   }
-}`, primary, backup, addr), 0o600))
+}`, upstream, addr), 0o600))
 	start(t, exec.Command("nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log"))
 	eventually(t, "nginx to listen", func() bool { return listens(addr) })
 	return addr

@@ -32,18 +32,28 @@ func TestMain(m *testing.M) {
 		work(addresses[0], addresses[1], addresses[2])
 		return
 	}
+	if addresses := strings.Fields(os.Getenv(replicaVariable)); len(addresses) == 4 {
+		serveReplica(addresses[0], addresses[1], addresses[2], addresses[3])
+	}
 	m.Run()
 }
 
 func startRedis(t *testing.T) *redis.Client {
 	t.Helper()
 	addr := freeAddress(t)
-	_, port, _ := net.SplitHostPort(addr)
-	start(t, exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", t.TempDir()))
-	eventually(t, "Redis to listen", func() bool { return listens(addr) })
+	runRedis(t, addr, t.TempDir())
 	client := redis.NewClient(&redis.Options{Addr: addr})
 	t.Cleanup(func() { _ = client.Close() })
 	return client
+}
+
+// runRedis runs a server that keeps its data in dir, as the docs advise.
+func runRedis(t *testing.T, addr, dir string) (kill func()) {
+	t.Helper()
+	_, port, _ := net.SplitHostPort(addr)
+	kill = start(t, exec.Command("redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", dir, "--appendonly", "yes"))
+	eventually(t, "Redis to listen", func() bool { return listens(addr) })
+	return kill
 }
 
 func TestRedisStore(t *testing.T) { storetest.Run(t, redisstore.New(startRedis(t))) }
@@ -112,6 +122,7 @@ func work(api, boardURL, redisAddr string) {
 	transport := &http.Transport{MaxIdleConnsPerHost: 64}
 	client, err := stream.NewClient(stream.Config{
 		BaseURL: api, APIKey: "key", Store: redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr})),
+		ReadLimit: 1_000_000, // the fake has none
 		HTTPClient: &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
 			if r.Method == http.MethodPost {
 				moment("before a POST")

@@ -22,7 +22,7 @@ import (
 //
 // A request with Last-Event-ID sends nothing, and goes on after that frame.
 //
-// resolve is as for [relay.NewEndpoint]. r.PathValue("chat") is the client's id for the thread, which
+// resolve is as for ndjson.NewHandler. r.PathValue("chat") is the client's id for the thread, which
 // is not to be trusted, and the body has only the newest message. Nil opts are the defaults.
 // NewHandler panics if resolve is nil.
 func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *relay.Options) http.Handler {

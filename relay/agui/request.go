@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/relay/internal/chat"
 )
@@ -55,7 +56,7 @@ type thread struct {
 	open    []chat.Call // with no result
 	settled []string    // the ids of the last calls that have one of ours
 	// The outputs of front-end tools in the last reply. Each follows its call, so any may be new.
-	outputs  []relay.Answer
+	outputs  []exchange.Answer
 	fresh    bool   // one has nothing of the agent's after it
 	bookmark string // of the last thing of the agent's
 
@@ -122,7 +123,7 @@ func (t *thread) tool(m *message, text []byte) {
 	case slices.ContainsFunc(t.open, func(c chat.Call) bool { return c.ID == m.ToolCallID && c.Waits == chat.Approval }):
 		// This is TanStack AI's own note of an approval, which is also in "resume".
 	default:
-		output := relay.Answer{CallID: m.ToolCallID, Result: true, OK: m.Error == "", Text: cmp.Or(m.Error, chat.TextOf(m.Content))}
+		output := exchange.Answer{CallID: m.ToolCallID, Result: true, OK: m.Error == "", Text: cmp.Or(m.Error, chat.TextOf(m.Content))}
 		if t.outputs, t.fresh = append(newest(t.outputs), output), true; t.results == nil {
 			t.results = map[string][]byte{}
 		}
@@ -149,10 +150,10 @@ func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 			payload.Approved = new(false)
 		}
 		if payload.Approved == nil {
-			return req, relay.BadRequest(`Each entry of "resume" needs the status "cancelled", or a payload whose "approved" is true or false.`)
+			return req, exchange.BadRequest(`Each entry of "resume" needs the status "cancelled", or a payload whose "approved" is true or false.`)
 		}
 		if !slices.Contains(d.settled, entry.InterruptID) {
-			req.Answers = append(req.Answers, relay.Answer{CallID: entry.InterruptID, OK: *payload.Approved, Text: payload.Reason})
+			req.Answers = append(req.Answers, exchange.Answer{CallID: entry.InterruptID, OK: *payload.Approved, Text: payload.Reason})
 		}
 	}
 	req.Belated = len(req.Answers) == 0 && !d.fresh

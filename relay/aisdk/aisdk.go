@@ -17,7 +17,7 @@ import (
 //	GET  API/{id}/stream  the last reply from its start, or 204 if there is none
 //	POST API/{id}/stop    interrupts the agent; 204
 //
-// resolve is as for [relay.NewEndpoint]. r.PathValue("chat") is the client's id for the chat, which
+// resolve is as for ndjson.NewHandler. r.PathValue("chat") is the client's id for the chat, which
 // is not to be trusted, and the body has only the newest message. Nil opts are the defaults.
 // NewHandler panics if resolve is nil.
 func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *relay.Options) http.Handler {

@@ -4,7 +4,7 @@ import (
 	"encoding/json/jsontext"
 	"strings"
 
-	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay/internal/chat"
 )
 
@@ -43,7 +43,7 @@ type approval struct {
 	Reason   string `json:"reason"`
 }
 
-var errRegenerate = relay.BadRequest("An answer cannot be regenerated, since a session cannot rewind. Send a new message.")
+var errRegenerate = exchange.BadRequest("An answer cannot be regenerated, since a session cannot rewind. Send a new message.")
 
 // Message passes over the history, which the session has.
 func (*dialect) Message([]byte) error { return nil }
@@ -56,13 +56,13 @@ func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 	case err != nil:
 		return req, err
 	case len(b.Messages) == 0:
-		return req, relay.BadRequest(`The body has no "messages".`)
+		return req, exchange.BadRequest(`The body has no "messages".`)
 	}
 	switch newest := &b.Messages[0]; {
 	case again && (b.MessageID != "" || newest.Role != "user" || newest.ID == ""):
 		err = errRegenerate
 	case newest.Role == "user" && b.MessageID != "" && b.MessageID == newest.ID:
-		err = relay.BadRequest("A message cannot be edited, since a session cannot rewind. Send a new message.")
+		err = exchange.BadRequest("A message cannot be edited, since a session cannot rewind. Send a new message.")
 	case newest.Role == "user":
 		if req.Prompt, err = promptOf(newest); again && err == nil {
 			req.Prompt.IfSent = errRegenerate // it is also how a client retries a POST that failed
@@ -70,7 +70,7 @@ func (d *dialect) Request(text []byte) (req chat.Request, err error) {
 	case newest.Role == "assistant":
 		err = readReply(&req, newest.Parts)
 	default:
-		err = relay.BadRequest(`The newest message's "role" must be "user" or "assistant".`)
+		err = exchange.BadRequest(`The newest message's "role" must be "user" or "assistant".`)
 	}
 	return req, err
 }
@@ -118,7 +118,7 @@ func readReply(req *chat.Request, parts []part) error {
 		}
 	}
 	if len(req.Answers) == 0 {
-		return relay.BadRequest("The newest message is the assistant's, and has no answer to a tool call.")
+		return exchange.BadRequest("The newest message is the assistant's, and has no answer to a tool call.")
 	}
 	return nil
 }
@@ -133,8 +133,8 @@ func (p *part) waits() chat.Wait {
 	return chat.Output
 }
 
-func (p *part) answer() (relay.Answer, error) {
-	a, failed := relay.Answer{CallID: p.ToolCallID}, p.State == "output-error"
+func (p *part) answer() (exchange.Answer, error) {
+	a, failed := exchange.Answer{CallID: p.ToolCallID}, p.State == "output-error"
 	switch {
 	case failed:
 		a.Result, a.Text = p.waits() == chat.Output, p.ErrorText
@@ -145,7 +145,7 @@ func (p *part) answer() (relay.Answer, error) {
 			_ = chat.Decode(p.Output, &p.Approval, "") // the check below words it better
 		}
 		if p.Approval.Approved == nil {
-			return a, relay.BadRequest(`The answer to an approval needs "approved", which is true or false.`)
+			return a, exchange.BadRequest(`The answer to an approval needs "approved", which is true or false.`)
 		}
 		a.OK, a.Text = *p.Approval.Approved, p.Approval.Reason
 	}

@@ -46,6 +46,12 @@ func Research(t *streamtest.Turn, between func()) {
 	}
 }
 
+// Dropping plays a turn whose stream ends cleanly after each batch of tools.
+func Dropping(t *streamtest.Turn) {
+	Research(t, func() { t.Session.Drop(streamtest.DropEOF) })
+	t.Say(Brief(t.Message))
+}
+
 // Consult has two subagents work side by side, and waits for them. Each calls between in mid-work, with its own turn.
 func Consult(t *streamtest.Turn, wordTime time.Duration, between func(*streamtest.Turn)) {
 	work := func(use streamtest.Tool, report string) func(*streamtest.Turn) {

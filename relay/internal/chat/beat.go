@@ -13,7 +13,7 @@ package chat
 import (
 	"encoding/json"
 
-	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/internal/exchange"
 )
 
 // A Kind says what a [Beat] tells.
@@ -31,7 +31,7 @@ const (
 	CallEnd                   // Call
 	Ask                       // Call needs, or needed, an approval
 	Result                    // Call has its Outcome
-	Activity                  // ID, and in Text the JSON of a relay.Progress
+	Activity                  // ID, and in Text the JSON of a exchange.Progress
 	SubagentStart             // ID; Call has its Name and Thread
 	SubagentEnd               // ID, and Text is its result
 	Notice                    // ID is its kind, and Text its message, if any
@@ -46,7 +46,7 @@ type Beat struct {
 	Kind    Kind
 	Stale   bool // the text is not in the log: the agent gave it up, or changed it
 	ID      string
-	Text    relay.Text
+	Text    exchange.Text
 	Call    Call
 	Waiting []Call
 	Rounds  []Round

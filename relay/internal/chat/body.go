@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"strings"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 )
 
@@ -21,7 +22,7 @@ const maxMessage, maxHistory = 32 << 20, 512 << 20
 type Request struct {
 	Chat    string // the client's id for the conversation
 	Prompt  *Prompt
-	Answers []relay.Answer
+	Answers []exchange.Answer
 	// Open has the calls that the client holds with no result from us.
 	Open []Call
 	// Bookmark is where the client's reply ends, if the last thing in it says.
@@ -46,13 +47,13 @@ func (p *Prompt) AttachURL(name, mediaType, link string) error {
 	head, data, found := strings.Cut(link, ",")
 	head, isData := strings.CutPrefix(head, "data:")
 	if !found || !isData {
-		return relay.BadRequest("The attachment %.100q must be sent as data, not as a link.", name)
+		return exchange.BadRequest("The attachment %.100q must be sent as data, not as a link.", name)
 	}
 	head, encoded := strings.CutSuffix(head, ";base64")
 	if !encoded {
 		text, err := url.PathUnescape(data)
 		if err != nil {
-			return relay.BadRequest("The attachment %.100q has a malformed data URL.", name)
+			return exchange.BadRequest("The attachment %.100q has a malformed data URL.", name)
 		}
 		data = base64.StdEncoding.EncodeToString([]byte(text))
 	}
@@ -70,9 +71,9 @@ var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDu
 func Decode(value []byte, into any, what string) error {
 	err := json.Unmarshal(value, into, lenient)
 	if wrong, ok := errors.AsType[*json.SemanticError](err); ok && wrong.JSONPointer != "" {
-		return relay.BadRequest("In %s, %.100q has the wrong type.", what, wrong.JSONPointer)
+		return exchange.BadRequest("In %s, %.100q has the wrong type.", what, wrong.JSONPointer)
 	} else if err != nil {
-		return relay.BadRequest("The type of %s is wrong.", what)
+		return exchange.BadRequest("The type of %s is wrong.", what)
 	}
 	return nil
 }
@@ -87,8 +88,8 @@ func TextOf(output jsontext.Value) string {
 }
 
 var (
-	errTooLong = relay.BadRequest("The body is too long: a message may have 32 MiB, and all of them 512 MiB.").With(http.StatusRequestEntityTooLarge)
-	errNotJSON = relay.BadRequest(`The body must be a JSON object, whose "messages" are an array.`)
+	errTooLong = exchange.Refuse(http.StatusRequestEntityTooLarge, "The body is too long: a message may have 32 MiB, and all of them 512 MiB.")
+	errNotJSON = exchange.BadRequest(`The body must be a JSON object, whose "messages" are an array.`)
 )
 
 // A meter fails once it has given out so many bytes, in all or since it was last reset.
@@ -108,7 +109,7 @@ func (m *meter) Read(p []byte) (int, error) {
 
 // readBody passes each of a body's messages to visit. It returns the body with only the
 // newest of them, and leaves that for resolve to read.
-func readBody(x *relay.Exchange, visit func(message []byte) error) ([]byte, error) {
+func readBody(x *exchange.Exchange, visit func(message []byte) error) ([]byte, error) {
 	r := x.Request()
 	if r.ContentLength > maxHistory {
 		return nil, errTooLong

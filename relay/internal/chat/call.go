@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -63,18 +63,18 @@ func (r *run) findCall(id string) *call {
 	return nil
 }
 
-func (r *run) waitOf(u *relay.Update) Wait {
+func (r *run) waitOf(u *exchange.Update) Wait {
 	switch {
-	case u.Kind == relay.Confirm:
+	case u.Kind == exchange.Confirm:
 		return Approval
-	case u.Kind == relay.CustomTool && r.narrator.CustomInput:
+	case u.Kind == exchange.CustomTool && r.narrator.CustomInput:
 		return Output
 	}
 	return Nothing
 }
 
 // expect returns an update's call, and adds it if it is new.
-func (r *run) expect(u *relay.Update) *call {
+func (r *run) expect(u *exchange.Update) *call {
 	c, id, waits := r.findCall(u.ID), u.ID, r.waitOf(u)
 	if c != nil && c.Waits == Approval && waits == Output {
 		c.Outcome, c, id = Succeeded, nil, id+afterApproval

@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/internal/memnet"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/relay/agui"
@@ -138,7 +139,7 @@ type part struct {
 }
 
 func activity(id string, data []byte) *part {
-	var p relay.Progress
+	var p exchange.Progress
 	_ = json.Unmarshal(data, &p) // a test would miss its text
 	return &part{id: id, activity: true, text: strings.Join(strings.Fields(p.Kind+" "+p.Name+" "+p.Result), " ")}
 }

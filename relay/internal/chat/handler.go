@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-faster/jx"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -34,11 +35,11 @@ type Historian interface {
 
 // NewHandler returns a handler that speaks a dialect.
 func NewHandler(resolve func(*http.Request) (*stream.Session, error), opts *relay.Options, dialect func(*http.Request) Dialect) http.Handler {
-	endpoint := relay.NewEndpoint(resolve, opts, true)
+	endpoint := exchange.NewEndpoint(resolve, opts, true)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		r = r.Clone(r.Context()) // its body and its path's values are changed for resolve
 		out := newResponse(dialect(r))
-		endpoint.Serve(w, r, out, func(x *relay.Exchange) error {
+		endpoint.Serve(w, r, out, func(x *exchange.Exchange) error {
 			out.x, out.narrator = x, x.Narrator()
 			return out.serve(w)
 		})
@@ -62,8 +63,8 @@ func parseRoute(r *http.Request) (ro route, err error) {
 		_, last, _ = strings.CutLast(rest, "/")
 	}
 	query := r.URL.Query()
-	turns, badTurns := relay.WholeNumber(query, "turns")
-	age, badAge := relay.WholeNumber(query, "age")
+	turns, badTurns := exchange.WholeNumber(query, "turns")
+	age, badAge := exchange.WholeNumber(query, "age")
 	err = cmp.Or(badAge, badTurns)
 	ro.chat, _ = url.PathUnescape(last) // the server has parsed it
 	ro.chat, ro.turns, ro.age = cmp.Or(query.Get("threadId"), ro.chat), turns, time.Duration(age)*time.Millisecond

@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"slices"
 
-	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/internal/exchange"
 )
 
 // This file has subagents, outcomes and workflow runs. Each step of one is an Activity, which stays in the
@@ -28,27 +28,27 @@ type subagent struct {
 // Unmet is the stop reason of a turn that has not met its outcome. The API's own is end_turn.
 const Unmet = "outcome_not_met"
 
-func (r *run) progressed(u *relay.Update) {
+func (r *run) progressed(u *exchange.Update) {
 	p := u.Progress
 	i := slices.IndexFunc(r.subagents, func(s subagent) bool { return s.thread == p.Thread && s.result == "" })
 	// An end needs a start in this run too, if an earlier run has had the real one.
-	needsStart := p.Kind == relay.SubagentStart || p.Kind == relay.SubagentTask || p.Kind == relay.SubagentEnd
+	needsStart := p.Kind == exchange.SubagentStart || p.Kind == exchange.SubagentTask || p.Kind == exchange.SubagentEnd
 	if needsStart && i < 0 && len(r.subagents) < maxSubagents {
 		i, r.subagents = len(r.subagents), append(r.subagents, subagent{thread: p.Thread, id: u.ID, name: p.Name})
 	}
 	switch p.Kind {
-	case relay.SubagentEnd:
+	case exchange.SubagentEnd:
 		if r.endCallsOf(p.Thread, Unseen); i >= 0 {
 			r.subagents[i].result = p.Result
 		}
 		if i >= 0 && (r.is(interrupted) || r.subagents[i].interrupted == 1) {
 			r.subagents[i].result = Interrupted
 		}
-	case relay.ThreadTerminated:
+	case exchange.ThreadTerminated:
 		if r.endCallsOf(p.Thread, Unseen); i >= 0 {
 			r.subagents[i].result = "terminated"
 		}
-	case relay.ThreadInterrupted:
+	case exchange.ThreadInterrupted:
 		if r.endCallsOf(p.Thread, Cancelled); i >= 0 {
 			r.subagents[i].interrupted = 1
 		}
@@ -81,7 +81,7 @@ func (r *run) settleSubagents(result string) {
 		}
 		if id, result := s.id, cmp.Or(s.result, result); result != "" {
 			r.subagents = slices.Delete(r.subagents, i, i+1)
-			r.tell(Beat{Kind: SubagentEnd, ID: id, Text: relay.Quote(result)})
+			r.tell(Beat{Kind: SubagentEnd, ID: id, Text: exchange.Quote(result)})
 			i--
 		}
 	}

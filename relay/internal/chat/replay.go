@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/internal/turn"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
@@ -15,7 +16,7 @@ type Round struct {
 	// ID is the message's. If the turn has none, Prompted is not set, and ID is that of the turn's first event.
 	ID          string
 	Prompted    bool
-	Text        relay.Text
+	Text        exchange.Text
 	Attachments []relay.Attachment
 	Parts       []*Part
 }
@@ -26,7 +27,7 @@ func ReplyID(messageID string) string { return messageID + "-reply" }
 // A Part of a reply is a text, or an activity, or if those are nil, a call. Each has an ID.
 type Part struct {
 	Call
-	Text     relay.Text
+	Text     exchange.Text
 	Activity []byte
 }
 
@@ -40,15 +41,15 @@ const lateStamp = time.Duration(turn.LateStamp) * time.Microsecond
 type replay struct {
 	run
 	rounds   []Round
-	lastOnly bool             // only the last two rounds are kept
-	open     map[string]*Part // the calls with no outcome
-	previews []relay.Update   // of messages that have yet to come
-	running  bool             // the last round's turn has not ended
-	ended    time.Time        // when the last turn did, until the next begins
+	lastOnly bool              // only the last two rounds are kept
+	open     map[string]*Part  // the calls with no outcome
+	previews []exchange.Update // of messages that have yet to come
+	running  bool              // the last round's turn has not ended
+	ended    time.Time         // when the last turn did, until the next begins
 }
 
 // newReplay returns one for a log that begins after an idle with this stamp, or the zero time.
-func newReplay(narrator relay.Narrator, after time.Time) *replay {
+func newReplay(narrator exchange.Narrator, after time.Time) *replay {
 	p := &replay{narrator: narrator, open: map[string]*Part{}, ended: after}
 	p.sink = p.record
 	return p
@@ -63,16 +64,16 @@ func (p *replay) see(event *stream.Event) {
 	updates := p.narrate(event)
 	for _, u := range updates {
 		switch u.Kind {
-		case relay.Writing, relay.Delta:
+		case exchange.Writing, exchange.Delta:
 			p.previews = append(p.previews, u)
 			return
-		case relay.Message, relay.Discard:
-			p.previews = slices.DeleteFunc(p.previews, func(old relay.Update) bool { return old.ID == u.ID })
-		case relay.TurnStart:
+		case exchange.Message, exchange.Discard:
+			p.previews = slices.DeleteFunc(p.previews, func(old exchange.Update) bool { return old.ID == u.ID })
+		case exchange.TurnStart:
 			if p.ended = (time.Time{}); !p.running {
 				p.addRound(u.ID)
 			}
-		case relay.User:
+		case exchange.User:
 			p.prompt(&u, event.ProcessedAt)
 		}
 	}
@@ -82,7 +83,7 @@ func (p *replay) see(event *stream.Event) {
 	}
 }
 
-func (p *replay) prompt(u *relay.Update, stamp time.Time) {
+func (p *replay) prompt(u *exchange.Update, stamp time.Time) {
 	late := !p.ended.IsZero() && !stamp.IsZero() && stamp.Sub(p.ended) <= lateStamp
 	switch {
 	case late && len(p.rounds) == 0: // its turn is before the log
@@ -113,7 +114,7 @@ func (p *replay) addPart(part *Part) {
 func (p *replay) record(b *Beat) {
 	switch b.Kind {
 	case TextStart:
-		p.addPart(&Part{ID: b.ID, Text: relay.Text(`""`)})
+		p.addPart(&Part{ID: b.ID, Text: exchange.Text(`""`)})
 	case TextDelta:
 		parts := p.last().Parts
 		text := &parts[len(parts)-1].Text

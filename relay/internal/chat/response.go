@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-faster/jx"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -30,7 +31,7 @@ type response struct {
 	route
 	dialect   Dialect
 	historian Historian // nil if the dialect has snapshots
-	x         *relay.Exchange
+	x         *exchange.Exchange
 	session   *stream.Session
 
 	body    io.Writer
@@ -113,7 +114,7 @@ func (out *response) End(err error) error {
 		out.pending = append(out.pending, out.dialect.Cut()...)
 	default:
 		out.flags |= begun | finished
-		out.tell(Beat{Kind: Fail, ID: f.Code, Text: relay.Quote(f.Message)})
+		out.tell(Beat{Kind: Fail, ID: f.Code, Text: exchange.Quote(f.Message)})
 	}
 	return out.flush()
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/internal/turn"
-	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -16,13 +16,13 @@ import (
 // is told after the place has changed to match it. So a cut may come between any two.
 type run struct {
 	place
-	narrator relay.Narrator
+	narrator exchange.Narrator
 	sink     func(*Beat)
 	acting   bool // it is to end, because calls wait for the client
 
 	amongRecent bool // repeated events have come as far as those that the place knows
 
-	updates []relay.Update
+	updates []exchange.Update
 	beat    Beat
 }
 
@@ -38,15 +38,17 @@ func (r *run) begin(replyID string) {
 }
 
 // narrate returns an event's updates, which are valid until the next.
-func (r *run) narrate(event *stream.Event) []relay.Update {
+func (r *run) narrate(event *stream.Event) []exchange.Update {
 	r.updates = r.narrator.Append(r.updates[:0], event)
 	return r.updates
 }
 
-func isPreview(u *relay.Update) bool { return u.Kind == relay.Writing || u.Kind == relay.Delta }
+func isPreview(u *exchange.Update) bool {
+	return u.Kind == exchange.Writing || u.Kind == exchange.Delta
+}
 
 // take tells what is new in an event, given its updates.
-func (r *run) take(event *stream.Event, updates []relay.Update) {
+func (r *run) take(event *stream.Event, updates []exchange.Update) {
 	if len(updates) == 0 {
 		return
 	}
@@ -62,7 +64,7 @@ func (r *run) take(event *stream.Event, updates []relay.Update) {
 	} else if cursor = event.Cursor(); event.ID != "" {
 		r.upTo = backfill.KeyOf(event.ID)
 	}
-	if u := &updates[0]; u.Kind == relay.Message {
+	if u := &updates[0]; u.Kind == exchange.Message {
 		r.complete(u, cursor) // the place cannot hold a text, so its cursor waits until that is told
 	} else {
 		r.cursor = cursor
@@ -75,45 +77,45 @@ func (r *run) take(event *stream.Event, updates []relay.Update) {
 
 // withoutRepeats is for the events of a cursor that could not be matched. The place knows the last few things that
 // were told, and whatever comes before those is taken to have been. An edge of a turn is that of an earlier one.
-func (r *run) withoutRepeats(updates []relay.Update) []relay.Update {
-	return slices.DeleteFunc(updates, func(u relay.Update) bool {
+func (r *run) withoutRepeats(updates []exchange.Update) []exchange.Update {
+	return slices.DeleteFunc(updates, func(u exchange.Update) bool {
 		r.amongRecent = r.amongRecent || !r.isNew(keyOf(&u)) || len(r.recent) < maxRecent*recentSize
-		return !r.amongRecent || u.Kind == relay.TurnStart || u.Kind == relay.TurnEnd || u.Kind == relay.Interrupted
+		return !r.amongRecent || u.Kind == exchange.TurnStart || u.Kind == exchange.TurnEnd || u.Kind == exchange.Interrupted
 	})
 }
 
-func (r *run) absorb(u *relay.Update) {
+func (r *run) absorb(u *exchange.Update) {
 	switch u.Kind {
-	case relay.TurnStart:
+	case exchange.TurnStart:
 		r.goOn()
-	case relay.TurnEnd:
+	case exchange.TurnEnd:
 		r.end(u.Text.String())
-	case relay.Interrupted:
+	case exchange.Interrupted:
 		r.flags |= interrupted
-	case relay.Thinking:
+	case exchange.Thinking:
 		if r.remember(keyOf(u)) {
 			r.tell(Beat{Kind: Notice, ID: "thinking"})
 		}
-	case relay.Trouble:
+	case exchange.Trouble:
 		if r.remember(keyOf(u)) {
 			r.tell(Beat{Kind: Notice, ID: "session_error", Text: u.Text})
 		}
-	case relay.ToolUse, relay.Confirm, relay.CustomTool:
+	case exchange.ToolUse, exchange.Confirm, exchange.CustomTool:
 		if r.remember(keyOf(u)) {
 			r.expect(u)
 		}
-	case relay.Progressed:
+	case exchange.Progressed:
 		if r.remember(keyOf(u)) {
 			r.progressed(u)
 		}
-	case relay.Answered:
+	case exchange.Answered:
 		r.confirmed(u.Call.ID, u.OK)
-	case relay.ToolResult:
+	case exchange.ToolResult:
 		r.resulted(u.Call.ID, u.OK)
 	}
 }
 
-func keyOf(u *relay.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfill.Key(u.Kind) }
+func keyOf(u *exchange.Update) backfill.Key { return backfill.KeyOf(u.ID) + backfill.Key(u.Kind) }
 
 // goOn takes back an ending that was of the turn before.
 func (r *run) goOn() {
@@ -174,7 +176,7 @@ func (r *run) finish(waiting []Call) {
 	r.settleSubagents(Suspended)
 	r.flags |= finished
 	if message := failures[r.ending]; message != "" && len(waiting) == 0 {
-		r.tell(Beat{Kind: Fail, ID: r.ending, Text: relay.Quote(message)})
+		r.tell(Beat{Kind: Fail, ID: r.ending, Text: exchange.Quote(message)})
 	} else {
 		r.tell(Beat{Kind: Finish, ID: r.ending, Waiting: waiting})
 	}

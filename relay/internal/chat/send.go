@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -147,7 +148,7 @@ func (out *response) seed(req Request) {
 }
 
 // send returns the cursor of the first answer that no other request has sent.
-func (out *response) send(due []relay.Answer) (first stream.Cursor, _ error) {
+func (out *response) send(due []exchange.Answer) (first stream.Cursor, _ error) {
 	for _, a := range due {
 		cursor, err := out.x.Answer(fmt.Sprint("answer ", a.CallID, " ", a.Result), a)
 		if err != nil {

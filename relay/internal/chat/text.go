@@ -9,7 +9,7 @@ import (
 
 	"github.com/go-faster/jx"
 
-	"github.com/agentstream/agentstream/relay"
+	"github.com/agentstream/agentstream/internal/exchange"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -72,9 +72,9 @@ func (r *run) textOf(id string) *text {
 }
 
 // preview tells the part of a preview that the client lacks.
-func (r *run) preview(u *relay.Update) {
-	if u.Kind == relay.Writing {
-		if r.isNew(keyOf(&relay.Update{Kind: relay.Message, ID: u.ID})) {
+func (r *run) preview(u *exchange.Update) {
+	if u.Kind == exchange.Writing {
+		if r.isNew(keyOf(&exchange.Update{Kind: exchange.Message, ID: u.ID})) {
 			t := r.textOf(u.ID)
 			t.previewing, t.previewed = t.flags&second == 0, 0
 		}
@@ -89,13 +89,13 @@ func (r *run) preview(u *relay.Update) {
 	if t.previewed += len(piece); had == 0 && len(u.Text) <= maxPiece {
 		r.extend(t, piece, u.Text)
 	} else {
-		r.extendInPieces(t, relay.Quote(string(piece[had:])))
+		r.extendInPieces(t, exchange.Quote(string(piece[had:])))
 	}
 }
 
 // complete tells the rest of a message, and then moves the cursor. If what the client has
 // is not the message's start, that is ended as stale, and the message comes as another text.
-func (r *run) complete(u *relay.Update, cursor stream.Cursor) {
+func (r *run) complete(u *exchange.Update, cursor stream.Cursor) {
 	key := keyOf(u)
 	if !r.isNew(key) {
 		r.remember(key)
@@ -110,7 +110,7 @@ func (r *run) complete(u *relay.Update, cursor stream.Cursor) {
 			*t, r.flags = text{id: t.id, flags: second}, r.flags|stale
 			r.tell(Beat{Kind: TextEnd, ID: part, Stale: true})
 		}
-		rest = relay.Quote(string(all[t.size:]))
+		rest = exchange.Quote(string(all[t.size:]))
 	}
 	if len(rest) > maxPiece {
 		r.extendInPieces(t, rest)
@@ -135,7 +135,7 @@ func (r *run) open(t *text) {
 }
 
 // extend adds a piece, given both as it is and in JSON.
-func (r *run) extend(t *text, piece []byte, quoted relay.Text) {
+func (r *run) extend(t *text, piece []byte, quoted exchange.Text) {
 	if len(piece) > 0 {
 		r.open(t)
 		t.size, t.sum = t.size+len(piece), crc32.Update(t.sum, crc32.IEEETable, piece)
@@ -144,7 +144,7 @@ func (r *run) extend(t *text, piece []byte, quoted relay.Text) {
 }
 
 // extendInPieces cuts the JSON itself, which saves spelling a large text again.
-func (r *run) extendInPieces(t *text, quoted relay.Text) {
+func (r *run) extendInPieces(t *text, quoted exchange.Text) {
 	var piece, decoded []byte
 	for rest := quoted[1 : len(quoted)-1]; len(rest) > 0; {
 		n := pieceEnd(rest)

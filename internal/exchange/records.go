@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/agentstream/agentstream/internal/claim"
 	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/serving"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -88,7 +89,7 @@ func (r records) once(ctx context.Context, id string, send func() error) error {
 		if held == bareRecord {
 			return nil
 		}
-		if time.Since(began) > sendGrace || pace.Sleep(ctx, repeatPoll) != nil {
+		if time.Since(began) > serving.SendGrace || pace.Sleep(ctx, repeatPoll) != nil {
 			return stream.ErrUnknownOutcome
 		}
 	}

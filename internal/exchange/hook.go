@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"context"
@@ -13,8 +13,8 @@ func (x *Exchange) announce(message stream.Cursor) {
 	if x.endpoint.opts.OnTurn == nil {
 		return
 	}
-	ctx, cancel := x.background(x.life.aborted)
-	x.life.start(func() {
+	ctx, cancel := x.background(x.life.Aborted)
+	x.life.Start(func() {
 		defer cancel()
 		defer func() {
 			if p := recover(); p != nil {

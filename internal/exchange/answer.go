@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"errors"
@@ -32,10 +32,10 @@ func (a Answer) input() stream.Input {
 	return stream.Deny(a.CallID, a.Text)
 }
 
-var notYours = BadRequest("This call is not the client's to answer.").With(http.StatusForbidden)
+var notYours = Refuse(http.StatusForbidden, "This call is not the client's to answer.")
 
 // Due returns those of some answers that the session waits for. It refuses a result for a call of
-// [Options.Tools], and any without [Options.ToolResults].
+// [relay.Options.Tools], and any without [relay.Options.ToolResults].
 //
 // Only the list can say, and it may lag. seen is a cursor from after the calls, if any. Without one, an
 // answer is taken not to be due at once, or if patient is set, once the list has had its time.

@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -40,7 +41,7 @@ type Update struct {
 	ID          string
 	Text        Text
 	Call        stream.ToolCall
-	Attachments []Attachment
+	Attachments []relay.Attachment
 	Progress    *Progress
 	// Role is "outcome" for a User that describes one, and "report" for a Message that a subagent sends back.
 	Role string

@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"bytes"
@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/serving"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -19,9 +21,9 @@ type Exchange struct {
 	endpoint *Endpoint
 	w        http.ResponseWriter
 	r        *http.Request
-	format   Format
+	format   relay.Format
 	began    time.Time
-	life     *life
+	life     *serving.Life
 
 	body     []byte
 	session  *stream.Session // nil if the caller has none yet
@@ -32,19 +34,19 @@ type Exchange struct {
 // Body reads the body. It may be as long as a message, and if attached is set, its attachments in base64.
 func (x *Exchange) Body(attached bool) (_ []byte, err error) {
 	o := &x.endpoint.opts
-	limit, tooLong := o.MaxBody, BadRequest("The body is over %d bytes.", o.MaxBody)
+	limit, tooLong := o.MaxBody, Refuse(http.StatusRequestEntityTooLarge, "The body is over %d bytes.", o.MaxBody)
 	if attached && o.MaxAttachments > 0 {
 		limit += int64(base64.StdEncoding.EncodedLen(int(o.MaxAttachments)))
-		tooLong = BadRequest("The body is too long: it may have %d bytes, and %d of attachments.", o.MaxBody, o.MaxAttachments)
+		tooLong = Refuse(http.StatusRequestEntityTooLarge, "The body is too long: it may have %d bytes, and %d of attachments.", o.MaxBody, o.MaxAttachments)
 	}
 	if x.r.ContentLength > limit {
-		return nil, tooLong.With(http.StatusRequestEntityTooLarge)
+		return nil, tooLong
 	}
 	if x.body, err = io.ReadAll(http.MaxBytesReader(x.w, x.r.Body, limit)); err == nil {
 		return x.body, nil
 	}
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, tooLong.With(http.StatusRequestEntityTooLarge)
+		return nil, tooLong
 	}
 	return nil, BadRequest("The body could not be read.")
 }
@@ -52,7 +54,7 @@ func (x *Exchange) Body(attached bool) (_ []byte, err error) {
 // CheckSize refuses a message that takes too many bytes, apart from its attachments.
 func (x *Exchange) CheckSize(size int) error {
 	if limit := x.endpoint.opts.MaxBody; int64(size) > limit {
-		return BadRequest("The message is over %d bytes.", limit).With(http.StatusRequestEntityTooLarge)
+		return Refuse(http.StatusRequestEntityTooLarge, "The message is over %d bytes.", limit)
 	}
 	return nil
 }
@@ -67,7 +69,7 @@ func (x *Exchange) Request() *http.Request {
 
 // Resolve returns the caller's session. That is nil if they have none yet, unless the request needs one.
 func (x *Exchange) Resolve(needed bool) (_ *stream.Session, err error) {
-	x.r = x.r.WithContext(context.WithValue(x.r.Context(), needsKey{}, needed))
+	x.r = x.r.WithContext(context.WithValue(x.r.Context(), serving.NeedsKey{}, needed))
 	if x.session, err = x.endpoint.resolve(x.Request()); err == nil && x.session == nil && needed {
 		err = errors.New("relay: resolve returned no session for a request that needs one")
 	}
@@ -77,15 +79,15 @@ func (x *Exchange) Resolve(needed bool) (_ *stream.Session, err error) {
 	return x.session, err
 }
 
-// Stream answers with a source's events, as [Stream] does.
-func (x *Exchange) Stream(source Source) error {
+// Stream answers with a source's events, as [relay.Stream] does.
+func (x *Exchange) Stream(source relay.Source) error {
 	timing := x.endpoint.opts.Timing
 	if timing.Segment > 0 {
 		// The host's clock has been running since the request came in.
 		timing.Segment = max(timing.Segment-time.Since(x.began), timing.Segment/4)
 	}
 	x.streamed = true
-	return Stream(x.w, x.r, x.format, source, timing)
+	return relay.Stream(x.w, x.r, x.format, source, timing)
 }
 
 // Narrator returns one that keeps back what the endpoint's options do.
@@ -139,7 +141,7 @@ func (x *Exchange) loopOptions(given []stream.Option, own ...stream.Option) []st
 
 // background returns a context with the request's values and the session, which ends with until.
 func (x *Exchange) background(until context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithValue(context.WithoutCancel(x.r.Context()), sessionKey{}, x.session))
+	ctx, cancel := context.WithCancel(context.WithValue(context.WithoutCancel(x.r.Context()), serving.SessionKey{}, x.session))
 	stop := context.AfterFunc(until, cancel)
 	return ctx, func() {
 		stop()

@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/serving"
 	"github.com/agentstream/agentstream/stream"
 )
 
@@ -29,7 +30,7 @@ type workers struct {
 }
 
 type worker struct {
-	life  *life
+	life  *serving.Life
 	until time.Time // it ends then, unless there is news
 	timer *time.Timer
 }
@@ -38,21 +39,21 @@ type worker struct {
 // that has just been sent, whose turn is sure to come, or else at the turn under way, if any.
 func (x *Exchange) wakeTools(from stream.Cursor) {
 	e, id := x.endpoint, x.session.ID()
-	if len(e.opts.Tools) == 0 || x.life.closing.Err() != nil {
+	if len(e.opts.Tools) == 0 || x.life.Closing.Err() != nil {
 		return
 	}
 	ws := &e.workers
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	until := time.Now().Add(e.patience(from == ""))
-	if w := ws.bySession[id]; w != nil && w.life.closing.Err() == nil {
+	if w := ws.bySession[id]; w != nil && w.life.Closing.Err() == nil {
 		w.until = backfill.Later(w.until, until)
 		return
 	}
 	if ws.bySession == nil {
 		ws.bySession = map[string]*worker{}
 	}
-	ctx, cancel := x.background(x.life.closing)
+	ctx, cancel := x.background(x.life.Closing)
 	w := &worker{life: x.life, until: until}
 	w.timer = time.AfterFunc(restPatience, func() {
 		if ws.retire(id, w, false) {
@@ -60,7 +61,7 @@ func (x *Exchange) wakeTools(from stream.Cursor) {
 		}
 	})
 	ws.bySession[id] = w
-	x.life.start(func() {
+	x.life.Start(func() {
 		defer cancel()
 		defer ws.retire(id, w, true)
 		x.work(ctx, w, from)
@@ -92,7 +93,7 @@ func (x *Exchange) work(ctx context.Context, w *worker, from stream.Cursor) {
 	e, resting := x.endpoint, false
 	for event, err := range x.session.Events(ctx, e.options(
 		stream.After(from), stream.LastTurns(0), stream.Follow(),
-		stream.Tools(e.opts.Tools), stream.ToolLimits(0, e.opts.ToolTimeout), stream.FinishTools(x.life.aborted),
+		stream.Tools(e.opts.Tools), stream.ToolLimits(0, e.opts.ToolTimeout), stream.FinishTools(x.life.Aborted),
 	)...) {
 		switch {
 		case err != nil:

@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"cmp"
@@ -9,32 +9,23 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
 const maxAttachments = 20
 
-// An Attachment is an image or a document of a user's message, on its way from a browser or to one.
-type Attachment struct {
-	// Kind is "image" or "document". A browser need not give it.
-	Kind      string `json:"kind,omitempty"`
-	Name      string `json:"name,omitempty"` // the API keeps only a document's
-	MediaType string `json:"media_type,omitempty"`
-	// Data is in base64. A browser gets it back only for an image, and never a URL or a file's id.
-	Data string `json:"data,omitempty"`
-}
-
 // Message makes an input of what a client has sent, or says what is wrong with that. It takes PNG, JPEG,
 // GIF and WebP images, PDFs, and text in UTF-8.
-func (x *Exchange) Message(text string, attachments []Attachment) (stream.Input, error) {
+func (x *Exchange) Message(text string, attachments []relay.Attachment) (stream.Input, error) {
 	o, tooLarge := &x.endpoint.opts, http.StatusRequestEntityTooLarge
 	switch {
 	case len(attachments) == 0 && strings.TrimSpace(text) == "":
 		return stream.Input{}, BadRequest("The message is empty.")
 	case len(attachments) > 0 && o.MaxAttachments == 0:
-		return stream.Input{}, BadRequest("This endpoint takes no attachments.").With(http.StatusForbidden)
+		return stream.Input{}, Refuse(http.StatusForbidden, "This endpoint takes no attachments.")
 	case len(attachments) > maxAttachments:
-		return stream.Input{}, BadRequest("A message may have %d attachments.", maxAttachments).With(tooLarge)
+		return stream.Input{}, Refuse(tooLarge, "A message may have %d attachments.", maxAttachments)
 	case strings.TrimSpace(text) == "":
 		text = ""
 	}
@@ -42,11 +33,11 @@ func (x *Exchange) Message(text string, attachments []Attachment) (stream.Input,
 	for i, a := range attachments {
 		data, err := base64.StdEncoding.DecodeString(a.Data)
 		if total += int64(len(data)); total > o.MaxAttachments {
-			return stream.Input{}, BadRequest("The attachments are over %d bytes.", o.MaxAttachments).With(tooLarge)
+			return stream.Input{}, Refuse(tooLarge, "The attachments are over %d bytes.", o.MaxAttachments)
 		}
 		problem := `has "data" that is not base64`
 		if err == nil {
-			all[i], problem = a.decoded(data)
+			all[i], problem = decoded(&a, data)
 		}
 		if problem != "" {
 			return stream.Input{}, BadRequest("The attachment %.100q %s.", cmp.Or(a.Name, strconv.Itoa(i+1)), problem)
@@ -56,7 +47,7 @@ func (x *Exchange) Message(text string, attachments []Attachment) (stream.Input,
 }
 
 // decoded returns the attachment that has some data, or else what keeps it from being sent.
-func (a *Attachment) decoded(data []byte) (_ stream.Attachment, problem string) {
+func decoded(a *relay.Attachment, data []byte) (_ stream.Attachment, problem string) {
 	mediaType, _, _ := mime.ParseMediaType(a.MediaType)
 	isText := strings.HasPrefix(mediaType, "text/") || mediaType == "application/json"
 	switch {

@@ -1,24 +1,25 @@
-package relay
+package exchange
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"iter"
-	"net/http"
 	"slices"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/pace"
+	"github.com/agentstream/agentstream/internal/serving"
+	"github.com/agentstream/agentstream/relay"
 	"github.com/agentstream/agentstream/stream"
 )
 
 // Turn returns a source that sends a message and follows its turn. A message with an id is sent once: a
 // repeat follows the first one's turn. One that is still waiting to be sent when [Exchange.Stop] is called is
-// not, and nor is its repeat. One that the API refuses because calls wait for [Options.Tools] waits for those.
-func (x *Exchange) Turn(message stream.Input, id string, opts ...stream.Option) Source {
-	return Sending(func(ctx context.Context) iter.Seq2[stream.Event, error] {
+// not, and nor is its repeat. One that the API refuses because calls wait for [relay.Options.Tools] waits for those.
+func (x *Exchange) Turn(message stream.Input, id string, opts ...stream.Option) relay.Source {
+	return relay.Sending(func(ctx context.Context) iter.Seq2[stream.Event, error] {
 		return func(yield func(stream.Event, error) bool) {
 			ctx, out := newOutgoing(ctx, x.records(), id)
 			defer out.close()
@@ -46,7 +47,7 @@ func (x *Exchange) persist(ctx context.Context, turn iter.Seq2[stream.Event, err
 		for refusals, again := 1, true; again; refusals++ {
 			again = false
 			for event, err := range turn {
-				if errors.Is(err, stream.ErrNotSent) && FailureOf(err) == rejected && refusals < maxRefusals {
+				if errors.Is(err, stream.ErrNotSent) && relay.FailureOf(err) == rejected && refusals < maxRefusals {
 					if err = x.unblock(ctx, err); err == nil {
 						again = true
 						break
@@ -102,7 +103,7 @@ func (x *Exchange) afterSend(message *stream.Event, out *outgoing, err error) er
 	case stopped && !errors.Is(err, stream.ErrUnknownOutcome):
 		out.records.noteStopped(x.r.Context(), out.id)
 		return stoppedFirst
-	case FailureOf(err) == rejected:
+	case relay.FailureOf(err) == rejected:
 		x.wakeTools("") // the session may be waiting for a call that the list does not show yet
 	}
 	return err
@@ -114,7 +115,7 @@ func (x *Exchange) CheckRepeat(age time.Duration) error {
 	if x.session == nil || x.session.Store() != nil || age <= time.Since(x.endpoint.born) {
 		return nil
 	}
-	return sendUnknown.With(http.StatusConflict)
+	return unsafeRepeat
 }
 
 // Stop interrupts the session, and stops the messages that are on their way to it through any
@@ -132,7 +133,7 @@ func (x *Exchange) Stop(id string) error {
 
 // send finishes what it has begun, even if the client leaves. It returns a cursor that follows the input's turn.
 func (x *Exchange) send(input stream.Input) (stream.Cursor, error) {
-	ctx, release := outlast(x.r.Context())
+	ctx, release := serving.Outlast(x.r.Context())
 	defer release(true)
 	accepted, err := x.session.Send(ctx, input)
 	if len(accepted) == 0 {

@@ -1,9 +1,10 @@
-package relay
+package exchange
 
 import (
 	"github.com/go-faster/jx"
 
 	"github.com/agentstream/agentstream/internal/scan"
+	"github.com/agentstream/agentstream/relay"
 )
 
 // A Text is a string as JSON spells it, quotes and all, so that it can be passed on with no
@@ -94,7 +95,7 @@ func (b *block) quoted() Text {
 }
 
 // contentOf returns a message's text and attachments.
-func contentOf(event []byte) (_ Text, attachments []Attachment) {
+func contentOf(event []byte) (_ Text, attachments []relay.Attachment) {
 	var d jx.Decoder
 	texts := make([]Text, 0, 4)
 	d.ResetBytes(event)
@@ -119,8 +120,8 @@ func contentOf(event []byte) (_ Text, attachments []Attachment) {
 	return join(texts), attachments
 }
 
-func (b *block) attachment() Attachment {
-	a := Attachment{Kind: b.typ.String(), Name: b.title.String()}
+func (b *block) attachment() relay.Attachment {
+	a := relay.Attachment{Kind: b.typ.String(), Name: b.title.String()}
 	for name, value := range b.source.Members() {
 		switch {
 		case string(name) == "media_type":

@@ -1,4 +1,4 @@
-package relay
+package exchange
 
 import (
 	"github.com/agentstream/agentstream/internal/scan"
