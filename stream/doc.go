@@ -17,7 +17,7 @@
 //     or by all that share a [Store]. An error says whether the input was sent.
 //   - Memory and the cost of a reconnect do not grow with the session, a greedy
 //     reader delays no other session, and nothing of a loop runs on after it ends,
-//     except as [Config.Share] says.
+//     except as [Config.Share] and [Config.Store] say.
 //
 // docs/upstream.md has what these assume of the API.
 package stream

@@ -37,7 +37,7 @@ var (
 
 func login(*http.Request) (string, bool) { return "", false }
 func sessionOfUser(string) string { return "" }
-func createSessionOnce(context.Context, string) (*stream.Session, error) { return nil, nil }
+func saveSession(user, id string) error { return nil }
 `
 
 // Program makes a main package of a snippet, which is either declarations or the body of main.

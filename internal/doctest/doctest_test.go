@@ -36,7 +36,7 @@ func TestSnippetsCompile(t *testing.T) {
 	var dirs []string
 	for name, page := range pages(t) {
 		for i, snippet := range Blocks(page, "go") {
-			if !strings.Contains(snippet, "anthropic.") && !strings.Contains(snippet, "redis.") { // the interop and e2e modules run those
+			if !strings.HasSuffix(name, "recipes.md") && !strings.Contains(snippet, "anthropic.") && !strings.Contains(snippet, "redis.") { // the interop and e2e modules run those
 				dir := fmt.Sprintf("%s_%d", strings.TrimSuffix(filepath.Base(name), ".md"), i+1)
 				dirs, overlay[dir+"/main.go"] = append(dirs, "./"+dir), write(dir+".go", []byte(Program(snippet)))
 			}

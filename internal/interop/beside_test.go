@@ -11,6 +11,7 @@ import (
 	"github.com/anthropics/anthropic-sdk-go/v2"
 	"github.com/anthropics/anthropic-sdk-go/v2/option"
 
+	"github.com/agentstream/agentstream/internal/doctest"
 	"github.com/agentstream/agentstream/stream"
 	"github.com/agentstream/agentstream/stream/streamtest"
 )
@@ -50,10 +51,14 @@ func Example_besideTheSDK() {
 	// <nil>
 }
 
-func TestDocsShowTheRecipe(t *testing.T) {
-	_, snippet, _ := strings.Cut(string(must(os.ReadFile(sdkPage))), "```go\n")
-	snippet, _, _ = strings.Cut(snippet, "```")
-	if !strings.HasPrefix(snippet, "func ask(") || !strings.Contains(string(must(os.ReadFile("recipe_test.go"))), snippet) {
-		t.Errorf("the snippet in %s is not this file's ask", sdkPage)
+func TestDocsShowTheSnippetsThatAreRun(t *testing.T) {
+	for page, file := range map[string]string{sdkPage: "beside_test.go", "../../docs/recipes.md": "recipes_test.go"} {
+		snippets := doctest.Blocks(string(must(os.ReadFile(page))), "go")
+		equal(t, true, len(snippets) > 0)
+		for _, snippet := range snippets {
+			if !strings.Contains(string(must(os.ReadFile(file))), snippet) {
+				t.Errorf("%s lacks this snippet of %s:\n%s", file, page, snippet)
+			}
+		}
 	}
 }
