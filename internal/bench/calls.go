@@ -11,7 +11,8 @@ import (
 )
 
 // calls times the smaller interfaces, on the typical workload.
-func calls(url string) {
+func calls(api servers) {
+	url := api.plain
 	header("Call", "Time", "Peer", "Peer's time", "Peer ÷ call")
 	session, official := newClient(url, false).Session("live.typical"), newSDK(url)
 	var events []stream.Event

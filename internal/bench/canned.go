@@ -6,32 +6,18 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/http/httptest"
-	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"sync"
 	"time"
 )
 
-const serverVariable = "AGENTSTREAM_BENCH_SERVER"
-
-// startCanned runs the canned server in a process of its own, so that its heap and CPU are not counted.
-func startCanned() (url string, stop func()) {
-	cmd := exec.Command(must(os.Executable()))
-	cmd.Env, cmd.Stderr = append(os.Environ(), serverVariable+"=1"), os.Stderr
-	stdin, stdout := must(cmd.StdinPipe()), must(cmd.StdoutPipe())
-	check(cmd.Start())
-	return strings.TrimSpace(must(bufio.NewReader(stdout).ReadString('\n'))), func() {
-		check(stdin.Close())
-		check(cmd.Wait())
-	}
-}
+func frame(event []byte) []byte { return fmt.Appendf(nil, "event: message\ndata: %s\n\n", event) }
 
 // chunk frames an event as the API does: one HTTP chunk each.
 func chunk(event []byte) []byte {
-	return fmt.Appendf(nil, "%x\r\nevent: message\ndata: %s\n\n\r\n", len(event)+len("event: message\ndata: \n\n"), event)
+	f := frame(event)
+	return fmt.Appendf(nil, "%x\r\n%s\r\n", len(f), f)
 }
 
 func page(events [][]byte, next string) []byte {
@@ -40,8 +26,8 @@ func page(events [][]byte, next string) []byte {
 
 // A recording is a workload, rendered ahead so that serving it costs next to nothing.
 type recording struct {
-	stream, accepted []byte
-	pages            [][]byte
+	chunks, frames, accepted []byte
+	pages                    [][]byte
 }
 
 // asThreads makes a session's status a thread's.
@@ -55,7 +41,7 @@ func record(w workload, thread bool) (r recording) {
 		log[0], log[len(log)-1] = asThreads(log[0]), asThreads(log[len(log)-1])
 	}
 	for _, event := range log {
-		r.stream = append(r.stream, chunk(event)...)
+		r.chunks, r.frames = append(r.chunks, chunk(event)...), append(r.frames, frame(event)...)
 	}
 	r.accepted = page(log[1:2], "null")
 	for ; len(log) > 1000; log = log[1000:] {
@@ -65,10 +51,10 @@ func record(w workload, thread bool) (r recording) {
 	return r
 }
 
-// serveCanned serves sessions named turn.WORKLOAD, live.WORKLOAD, history.WORKLOAD, quiet.N and
-// endless, until its standard input closes. A name may end in another dot and anything. The live
+// canned serves sessions named turn.WORKLOAD, live.WORKLOAD, history.WORKLOAD, quiet.N and
+// endless. A name may end in another dot and anything. The live
 // and history sessions have a thread with the same events.
-func serveCanned() {
+func canned() http.Handler {
 	recordings := map[string]func() recording{}
 	for _, w := range workloads {
 		recordings[w.id] = sync.OnceValue(func() recording { return record(w, false) })
@@ -111,27 +97,50 @@ func serveCanned() {
 		}
 		return started
 	}, "GET "+session+"/events", "GET "+thread+"/events")
-	handle(func(w http.ResponseWriter, _ *http.Request, mode, id string) []byte {
-		conn, _, err := http.NewResponseController(w).Hijack()
-		check(err)
-		defer conn.Close()
-		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+	handle(func(w http.ResponseWriter, r *http.Request, mode, id string) []byte {
+		out, wait := openStream(w, r)
+		defer wait() // as upstream, the stream stays open after the turn
 		switch mode {
 		case "turn":
 			<-posted
 			fallthrough
 		case "live":
-			_, _ = conn.Write(recordings[id]().stream)
+			_, _ = out.Write(forProtocol(r, recordings[id]().chunks, recordings[id]().frames))
 		case "quiet":
-			_, _ = conn.Write(chunk(runningEvent()))
+			_, _ = out.Write(forProtocol(r, chunk(runningEvent()), frame(runningEvent())))
 		case "endless":
-			writeEndless(conn)
+			writeEndless(out)
 		}
-		_, _ = conn.Read(make([]byte, 1)) // as upstream, the stream stays open after the turn
 		return nil
 	}, "GET "+session+"/events/stream", "GET "+thread+"/stream")
-	fmt.Println(httptest.NewServer(mux).URL)
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	return mux
+}
+
+func forProtocol(r *http.Request, http1, http2 []byte) []byte {
+	if r.ProtoMajor == 1 {
+		return http1
+	}
+	return http2
+}
+
+// openStream sends a stream's headers. Over HTTP/1.1 what follows must be chunks. wait flushes, and waits for the client to leave.
+func openStream(w http.ResponseWriter, r *http.Request) (out io.Writer, wait func()) {
+	control := http.NewResponseController(w)
+	if r.ProtoMajor == 2 {
+		w.Header().Set("Content-Type", "text/event-stream")
+		_ = control.Flush()
+		return w, func() {
+			_ = control.Flush()
+			<-r.Context().Done()
+		}
+	}
+	conn, _, err := control.Hijack()
+	check(err)
+	_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+	return conn, func() {
+		_, _ = conn.Read(make([]byte, 1))
+		_ = conn.Close()
+	}
 }
 
 // A growth is the lists of live threads, which a loop reads again for each page and a half that it is streamed.

@@ -1,5 +1,5 @@
 // Command bench measures agentstream beside the official SDK and a hand-written
-// loop, in one run over loopback HTTP, and prints Markdown tables.
+// loop, in one run over loopback, and prints Markdown tables.
 package main
 
 import (
@@ -23,13 +23,15 @@ var (
 )
 
 func main() {
-	if os.Getenv(serverVariable) != "" {
-		serveCanned()
+	if role := os.Getenv(roleVariable); role != "" {
+		play(role)
 		return
 	}
 	flag.Parse()
-	url, stop := startCanned()
+	defer trustTestServers()()
+	urls, stop := startChild("canned")
 	defer stop()
+	api := servers{urls[0], urls[1]}
 	if *profile != "" {
 		file := must(os.Create(*profile))
 		check(pprof.StartCPUProfile(file))
@@ -38,14 +40,26 @@ func main() {
 	fmt.Printf("%s %s/%s, %d CPUs\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU())
 	for _, section := range []struct {
 		name string
-		run  func(url string)
-	}{{"live", live}, {"history", history}, {"relay", relay}, {"formats", formats}, {"threads", threads}, {"latency", latency}, {"memory", memory}, {"waits", waits}, {"reads", reads}, {"tools", tools}, {"calls", calls}} {
+		run  func(servers)
+	}{
+		{"live", live}, {"history", history}, {"ask", ask}, {"relay", relay}, {"formats", formats}, {"threads", threads}, {"gateway", gateway},
+		{"latency", latency}, {"memory", memory}, {"waits", waits}, {"reads", reads}, {"fleet", fleet}, {"tools", tools}, {"calls", calls},
+	} {
 		if regexp.MustCompile(*only).MatchString(section.name) {
-			fmt.Println()
-			section.run(url)
+			section.run(api)
 		}
 	}
+	versusSDK.print()
+	overheads.print()
 }
+
+// servers are the canned server's two addresses.
+type servers struct{ plain, secure string }
+
+// A protocol is one way to reach it. The hosted API's is TLS and HTTP/2.
+type protocol struct{ url, suffix string }
+
+func (s servers) protocols() []protocol { return []protocol{{s.plain, ""}, {s.secure, ", HTTP/2"}} }
 
 // race runs the contenders in turn, round after round, and returns the median time of each.
 // Each timed run follows an untimed one, so that it does not pay for the heap that another left.
@@ -73,6 +87,7 @@ func percentile(times []time.Duration, p int) time.Duration {
 }
 
 func header(columns ...string) {
+	fmt.Println()
 	row(columns...)
 	fmt.Println("|" + strings.Repeat("---|", len(columns)))
 }

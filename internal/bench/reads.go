@@ -22,13 +22,27 @@ const (
 	idle    = `{"type":"session.status_idle","stop_reason":{"type":"end_turn"}}`
 )
 
-func reads(string) {
+func reads(servers) {
 	header("Reads", "Figure")
 	row("One drop in a 10,000-event session", oneDrop())
 	row("1,000 viewers of one session, in 1 s segments", manyViewers())
-	// Virtual time needs a test.
-	out := must(exec.Command("go", "test", "-count=1", "-v", "-run=TestMassDropRecovers", "github.com/agentstream/agentstream/stream").Output())
-	row("2,000 sessions dropped at once, at 1,200 reads a minute", string(regexp.MustCompile(`recovered whole.*`).Find(out)))
+	row("2,000 sessions of one Client dropped at once", string(regexp.MustCompile(`recovered whole.*`).Find(inVirtualTime("TestMassDropRecovers"))))
+	header("25 threads dropped at once", "Reads to catch up at first", "Reads for the drop", "Refused", "Listed for each", "As a share of its whole list", "Longest wait")
+	for _, events := range []int{50, 5000} {
+		row(dropThreads(events)...)
+	}
+}
+
+func fleet(servers) {
+	header("A fleet", "Figure")
+	for _, line := range regexp.MustCompile(`\|.*`).FindAll(inVirtualTime("TestFleetThrough"), -1) {
+		fmt.Println(string(line))
+	}
+}
+
+// inVirtualTime returns what a test of package stream logs.
+func inVirtualTime(test string) []byte {
+	return must(exec.Command("go", "test", "-count=1", "-v", "-run="+test, "github.com/agentstream/agentstream/stream").Output())
 }
 
 // emitWork adds typical events to a session, each stamped ago.

@@ -14,34 +14,22 @@ import (
 
 const threadID = "sthr_bench"
 
-func threads(url string) {
-	header("A thread, time an event", "Live", "SDK, live", "SDK ÷ live", "Live ÷ a session's", "History", "SDK pager", "SDK ÷ history")
+func threads(api servers) {
+	url := api.plain
 	official := newSDK(url)
 	for _, w := range selected() {
-		n := w.length() * w.sessions
-		read := func(mode string, thread bool) func() {
+		read := func(mode string) func() {
 			return repeated(w, func() int {
 				client := newClient(url, false) // these rounds together would use up one Client's reads
 				defer client.Close()
-				session := client.Session(another(mode + w.id))
-				if thread {
-					return count(session.Thread(threadID).Events(ctx, stream.Previews()))
-				}
-				return count(session.Events(ctx, stream.Previews()))
+				return count(client.Session(another(mode+w.id)).Thread(threadID).Events(ctx, stream.Previews()))
 			})
 		}
-		t := race(read("live.", true), repeated(w, func() int { return official.followThread("live." + w.id) }), read("live.", false))
-		cells := []string{w.name, per(t[0], n), per(t[1], n), ratio(t[1], t[0]), closeRatio(t[0], t[2]), "", "", ""}
-		if w.size != nil { // previews are never listed
-			t = race(read("history.", true), repeated(w, func() int { return official.listThread("history."+w.id, threadID) }))
-			copy(cells[5:], []string{per(t[0], n), per(t[1], n), ratio(t[1], t[0])})
+		t := race(read("live."), repeated(w, func() int { return official.followThread("live." + w.id) }))
+		if faster("A live thread", w, t[0], t[1]); w.size != nil { // previews are never listed
+			t = race(read("history."), repeated(w, func() int { return official.listThread("history."+w.id, threadID) }))
+			faster("A thread's history", w, t[0], t[1])
 		}
-		row(cells...)
-	}
-	fmt.Println()
-	header("25 threads dropped at once", "Reads to catch up at first", "Reads for the drop", "Refused", "Listed for each", "As a share of its whole list", "Longest wait")
-	for _, events := range []int{50, 5000} {
-		row(dropThreads(events)...)
 	}
 }
 

@@ -7,9 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"strings"
-	"time"
 
 	"github.com/agentstream/agentstream/ndjson"
 	"github.com/agentstream/agentstream/relay/agui"
@@ -34,57 +32,78 @@ func another(id string) string {
 	return fmt.Sprint(id, ".", sessions)
 }
 
-func allocations(f func()) float64 {
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	f()
-	runtime.ReadMemStats(&after)
-	return float64(after.Mallocs - before.Mallocs)
-}
-
-func live(url string) {
-	header("Live, time an event", "`Turn`", "`Events`", "Shared `Turn`", "SDK", "SDK recipe", "By hand", "go-sse alone", "SDK ÷ `Turn`", "Recipe ÷ `Events`", "By hand ÷ `Turn`", "`Turn` ÷ go-sse", "Shared ÷ `Turn`", "Allocations")
-	client, official := newClient(url, false), newSDK(url)
-	for _, w := range selected() {
-		id, playing, n := "turn."+w.id, "live."+w.id, w.length()*w.sessions
-		turn := repeated(w, func() int { return count(client.Session(id).Turn(ctx, stream.Message("hi"), stream.Previews())) })
-		t := race(turn,
-			repeated(w, func() int { return count(client.Session(another(playing)).Events(ctx, stream.Previews())) }),
-			repeated(w, func() int {
-				shared := newClient(url, true) // a lingering stream would not play the turn again
-				defer shared.Close()
-				return count(shared.Session(id).Turn(ctx, stream.Message("hi"), stream.Previews()))
-			}),
-			repeated(w, func() int { return official.follow(id, func() { official.send(id) }, func(*sdkEvent) {}) }),
-			repeated(w, func() int { return official.recipe(playing) }),
-			repeated(w, func() int { return byHand(url, id, func() { sendByHand(url, id) }, nothing) }),
-			repeated(w, func() int { return framesOnly(url, playing, w.length()) }))
-		row(w.name, per(t[0], n), per(t[1], n), per(t[2], n), per(t[3], n), per(t[4], n), per(t[5], n), per(t[6], n),
-			ratio(t[3], t[0]), ratio(t[4], t[1]), ratio(t[5], t[0]), closeRatio(t[0], t[6]), closeRatio(t[2], t[0]), fmt.Sprintf("%.1f", allocations(turn)/float64(n)))
+func live(api servers) {
+	for _, p := range api.protocols() {
+		client, shared, official := newClient(p.url, false), newClient(p.url, true), newSDK(p.url)
+		for _, w := range selected() {
+			id, playing := "turn."+w.id, "live."+w.id
+			turn := func(client *stream.Client) func() {
+				return repeated(w, func() int {
+					return count(client.Session(another(id)).Turn(ctx, stream.Message("hi"), stream.Previews()))
+				})
+			}
+			contenders := []func(){
+				turn(client),
+				repeated(w, func() int { return official.follow(id, func() { official.send(id) }, func(*sdkEvent) {}) }),
+				repeated(w, func() int { return byHand(p.url, id, func() { sendByHand(p.url, id) }, nothing) }),
+			}
+			if p.url == api.plain {
+				contenders = append(contenders,
+					repeated(w, func() int { return count(client.Session(another(playing)).Events(ctx, stream.Previews())) }),
+					repeated(w, func() int { return official.recipe(playing) }),
+					repeated(w, func() int { return framesOnly(p.url, playing, w.length()) }),
+					turn(shared), turn(fleetMember(p.url)))
+			}
+			t := race(contenders...)
+			faster("`Turn`"+p.suffix, w, t[0], t[1])
+			costs("By hand ÷ `Turn`"+p.suffix, w, t[2], t[0])
+			if p.url == api.plain {
+				faster("`Events`, against the recipe", w, t[3], t[4])
+				costs("By hand ÷ go-sse alone", w, t[2], t[5])
+				costs("Shared ÷ unshared `Turn`", w, t[6], t[0])
+				costs("`Turn` in a fleet ÷ alone", w, t[7], t[0])
+			}
+		}
+		shared.Close()
 	}
 }
 
-func history(url string) {
-	header("History, time an event", "`Events`", "SDK pager", "SDK ÷ `Events`", "First event, as a share of the whole read")
-	client, official := newClient(url, false), newSDK(url)
-	for _, w := range selected() {
-		if w.size == nil {
-			continue // previews are never listed
-		}
-		id, n := "history."+w.id, w.length()*w.sessions
-		var first float64
-		t := race(repeated(w, func() (n int) {
-			began, firstAfter := time.Now(), time.Duration(0)
-			for _, err := range client.Session(another(id)).Events(ctx) {
-				if check(err); n == 0 {
-					firstAfter = time.Since(began)
-				}
-				n++
+// fleetMember returns a Client that shares its Store, and a limit that it will not reach.
+func fleetMember(url string) *stream.Client {
+	cfg := stream.Config{BaseURL: url, APIKey: "bench", Store: stream.NewMemoryStore(), ReadLimit: 1_000_000}
+	count(must(stream.NewClient(cfg)).Session("history.short").Events(ctx))
+	return must(stream.NewClient(cfg))
+}
+
+func history(api servers) {
+	for _, p := range api.protocols() {
+		client, official := newClient(p.url, false), newSDK(p.url)
+		for _, w := range selected() {
+			if id := "history." + w.id; w.size != nil { // previews are never listed
+				t := race(repeated(w, func() int { return count(client.Session(another(id)).Events(ctx)) }), repeated(w, func() int { return len(official.list(id)) }))
+				faster("A history"+p.suffix, w, t[0], t[1])
 			}
-			first = float64(firstAfter) / float64(time.Since(began))
-			return n
-		}), repeated(w, func() int { return len(official.list(id)) }))
-		row(w.name, per(t[0], n), per(t[1], n), ratio(t[1], t[0]), fmt.Sprintf("%.0f%%", 100*first))
+		}
+	}
+}
+
+func ask(api servers) {
+	for _, w := range selected() {
+		session, official := newClient(api.plain, false).Session("turn."+w.id), newSDK(api.plain)
+		asking := func(opts func() []stream.Option) func() {
+			return repeated(w, func() int {
+				return w.length() * strings.Count(must(session.Ask(ctx, stream.Message("hi"), opts()...)).StopReason, "end_turn")
+			})
+		}
+		t := race(asking(func() []stream.Option { return nil }),
+			asking(func() []stream.Option {
+				return []stream.Option{stream.Once(another("key")), stream.Tools(map[string]stream.ToolFunc{"unused": nil})}
+			}),
+			repeated(w, func() int {
+				return official.follow(session.ID(), func() { official.send(session.ID()) }, func(*sdkEvent) {})
+			}))
+		faster("`Ask`", w, t[0], t[2])
+		faster("`Ask` with `Tools` and `Once`", w, t[1], t[2])
 	}
 }
 
@@ -125,11 +144,11 @@ func (c *lineCounter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func relay(url string) {
-	header("Relay, time an event", "Mapped", "SDK, mapped", "SDK ÷ mapped", "Raw", "SDK, raw", "SDK ÷ raw")
+func relay(api servers) {
+	url := api.plain
 	client, official := newClient(url, false), newSDK(url)
 	for _, w := range selected() {
-		id, n := "turn."+w.id, w.length()*w.sessions
+		id := "turn." + w.id
 		var contenders []func()
 		for _, handler := range []http.Handler{
 			ownRelay(client.Session(id), false), sdkRelay(official, id, false), ownRelay(client.Session(id), true), sdkRelay(official, id, true),
@@ -148,17 +167,17 @@ func relay(url string) {
 			}))
 		}
 		t := race(contenders...)
-		row(w.name, per(t[0], n), per(t[1], n), ratio(t[1], t[0]), per(t[2], n), per(t[3], n), ratio(t[3], t[2]))
+		faster("The relay", w, t[0], t[1])
+		faster("The relay, raw", w, t[2], t[3])
 	}
 }
 
 // formats compares the handlers for stock front ends with ndjson's. Each request is a new message with no id.
-func formats(url string) {
-	header("Formats, time an event", "NDJSON", "AI SDK", "AG-UI", "AI SDK ÷ NDJSON", "AG-UI ÷ NDJSON")
+func formats(api servers) {
 	const body = `{"message":"hi","messages":[{"role":"user","content":"hi","parts":[{"type":"text","text":"hi"}]}]}`
-	client := newClient(url, false)
+	client := newClient(api.plain, false)
 	for _, w := range selected() {
-		session, n := client.Session("turn."+w.id), w.length()*w.sessions
+		session := client.Session("turn." + w.id)
 		resolve := func(*http.Request) (*stream.Session, error) { return session, nil }
 		var contenders []func()
 		for _, format := range []struct {
@@ -178,7 +197,8 @@ func formats(url string) {
 			}))
 		}
 		t := race(contenders...)
-		row(w.name, per(t[0], n), per(t[1], n), per(t[2], n), closeRatio(t[1], t[0]), closeRatio(t[2], t[0]))
+		costs("AI SDK ÷ NDJSON", w, t[1], t[0])
+		costs("AG-UI ÷ NDJSON", w, t[2], t[0])
 	}
 }
 

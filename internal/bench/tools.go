@@ -51,7 +51,7 @@ func sdkWorker(ctx context.Context, url, id string) {
 }
 
 // tools compares Tools with the SDK's session tool runner.
-func tools(url string) {
+func tools(servers) {
 	slog.SetLogLoggerLevel(slog.LevelError) // the SDK logs each call
 	header("Tools", "`Tools`", "SDK runner", "`Tools` ÷ SDK")
 	for _, events := range []int{50, 10_000} {
@@ -80,31 +80,6 @@ func tools(url string) {
 		}
 		ours, theirs := percentile(times[0], 50), percentile(times[1], 50)
 		row("From a call of "+c.name+" to its result's POST", per(ours, 1), per(theirs, 1), closeRatio(ours, theirs))
-	}
-
-	fmt.Println()
-	header("`Ask`, time an event", "`Ask`", "With `Tools` and `Once`", "`Turn`", "SDK", "SDK ÷ `Ask`")
-	for _, w := range selected() {
-		session, official, key := newClient(url, false).Session("turn."+w.id), newSDK(url), 0
-		repeat := func(f func()) func() {
-			return func() {
-				for range w.sessions {
-					f()
-				}
-			}
-		}
-		ask := func(opts ...stream.Option) {
-			expect("end_turn", strings.Count(must(session.Ask(ctx, stream.Message("hi"), opts...)).StopReason, "end_turn"), 1)
-		}
-		t := race(repeat(func() { ask() }),
-			repeat(func() {
-				key++
-				ask(stream.Once(fmt.Sprint(key)), stream.Tools(map[string]stream.ToolFunc{"unused": nil}))
-			}),
-			repeat(func() { count(session.Turn(ctx, stream.Message("hi"))) }),
-			repeat(func() { official.follow(session.ID(), func() { official.send(session.ID()) }, func(*sdkEvent) {}) }))
-		n := w.length() * w.sessions
-		row(w.name, per(t[0], n), per(t[1], n), per(t[2], n), per(t[3], n), ratio(t[3], t[0]))
 	}
 }
 

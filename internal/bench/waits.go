@@ -13,7 +13,7 @@ import (
 const roundTrip = 50 * time.Millisecond
 
 // waits times each event from its commit to the loop, after a drop.
-func waits(string) {
+func waits(servers) {
 	header("Longest wait after a drop", "`Events`", "Shared `Events`", "`Turn`", "Forced: lag + round trip", "Longest ÷ forced", "Allowed", "Reads")
 	type result struct {
 		wait  time.Duration

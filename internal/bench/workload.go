@@ -18,6 +18,7 @@ type workload struct {
 	sessions int           // how many times it is read in one round
 	spacing  time.Duration // of the stamps
 	size     func(*rand.Rand) int
+	words    string // of its texts, between bars
 }
 
 // typicalSize follows the sizes observed upstream: median 256 B, mean 590 B, p90 970 B.
@@ -34,13 +35,20 @@ func typicalSize(r *rand.Rand) int {
 
 func fixedSize(n int) func(*rand.Rand) int { return func(*rand.Rand) int { return n } }
 
+// english has the escapes and the non-ASCII characters of real text. code is mostly those.
+const (
+	english = "the |stream |and |list |of |events |with |a |cursor |resumes |after |each |drop, |naïve |overlap |window |is |kept |\"quoted\" |here.\n"
+	code    = "{\"path\": \"C:\\\\src\"}|\n\t\t|<td>|</td>|if a && b {|}\n|\"\",|会話の記録|событие |😀|\x1b[0m"
+)
+
 var workloads = []workload{
-	{"typical", "typical sizes", 30_000, 1, 10 * time.Millisecond, typicalSize},
-	{"dense", "typical, all in one window", 30_000, 1, time.Microsecond, typicalSize},
-	{"deltas", "tiny deltas", 60_000, 1, 0, nil},
-	{"1mib", "1 MiB events", 30, 1, time.Second, fixedSize(1 << 20)},
-	{"10mib", "10 MiB events", 4, 1, time.Second, fixedSize(10 << 20)},
-	{"short", "50-event sessions", 47, 200, time.Second, typicalSize},
+	{"typical", "Typical", 30_000, 1, 10 * time.Millisecond, typicalSize, english},
+	{"dense", "One window", 30_000, 1, time.Microsecond, typicalSize, english},
+	{"deltas", "Deltas", 60_000, 1, 0, nil, english},
+	{"code", "20 kB code", 600, 1, time.Second, fixedSize(13_000), code},
+	{"1mib", "1 MiB", 30, 1, time.Second, fixedSize(1 << 20), english},
+	{"10mib", "10 MiB", 4, 1, time.Second, fixedSize(10 << 20), english},
+	{"short", "50 events", 47, 200, time.Second, typicalSize, english},
 }
 
 func selected() []workload {
@@ -91,7 +99,7 @@ func (w workload) log() [][]byte {
 			delta := object{"type": "content_delta", "index": 0, "content": blocks(piece)[0]}
 			log = append(log, must(json.Marshal(object{"type": "event_delta", "event_id": eventID(-1), "delta": delta})))
 		} else {
-			fields := workEvent(r, w.size(r))
+			fields := workEventOf(w.words, r, w.size(r))
 			if fields["type"] == "agent.mcp_tool_use" {
 				calls = append(calls, eventID(i+2))
 			} else if fields["type"] == "agent.mcp_tool_result" && len(calls) > 0 {
@@ -109,21 +117,24 @@ func (w workload) log() [][]byte {
 }
 
 // workEvent returns the fields of an event that takes about size bytes once it has an id and a stamp.
-func workEvent(r *rand.Rand, size int) object {
+func workEvent(r *rand.Rand, size int) object { return workEventOf(english, r, size) }
+
+func workEventOf(words string, r *rand.Rand, size int) object {
 	switch choice := r.IntN(3); {
 	case size < 170:
 		return object{"type": "agent.thinking"}
 	case size > 240 && size < 400 && choice == 0:
-		return object{"type": "agent.mcp_tool_use", "name": "search", "mcp_server_name": "web", "evaluated_permission": "allow", "input": object{"query": prose(r, size-200)}}
+		return object{"type": "agent.mcp_tool_use", "name": "search", "mcp_server_name": "web", "evaluated_permission": "allow", "input": object{"query": textOf(words, r, size-200)}}
 	case size > 240 && choice == 1:
-		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": eventID(1), "is_error": false, "content": blocks(prose(r, size-225))}
+		return object{"type": "agent.mcp_tool_result", "mcp_tool_use_id": eventID(1), "is_error": false, "content": blocks(textOf(words, r, size-225))}
 	}
-	return object{"type": "agent.message", "content": blocks(prose(r, size-150))}
+	return object{"type": "agent.message", "content": blocks(textOf(words, r, size-150))}
 }
 
-// prose has the escapes and the non-ASCII characters of real text.
-func prose(r *rand.Rand, size int) string {
-	words := strings.Split("the |stream |and |list |of |events |with |a |cursor |resumes |after |each |drop, |naïve |overlap |window |is |kept |\"quoted\" |here.\n", "|")
+func prose(r *rand.Rand, size int) string { return textOf(english, r, size) }
+
+func textOf(barred string, r *rand.Rand, size int) string {
+	words := strings.Split(barred, "|")
 	var text strings.Builder
 	for text.Len() < size*97/100 {
 		text.WriteString(words[r.IntN(len(words))])
