@@ -24,9 +24,10 @@ type SessionParams struct {
 	VaultIDs      []string
 	// Input, if set, starts the first turn. [Session.FirstTurn] is its cursor.
 	Input Input
-	// Key, if set, has one session made for it, such as for a job or a user's conversation. For 3 days, a repeat
-	// with the same Agent and EnvironmentID returns that session, on any Client that shares the [Config.Store].
-	// A crash can leave another that is never used, so it cannot go with an Input: send that with [Once].
+	// Key, if set, has one session made for it, such as for a job or a conversation. For 3 days, a repeat returns
+	// that session, even if it has ended, on any Client that has the same credential and shares the [Config.Store].
+	// With other parameters it gives [ErrKeyReused]. A crash can leave a second session that is never used, so Key
+	// cannot go with an Input: send that with [Once].
 	Key string
 	// Extra holds other fields of the request, such as "resources" and "budget".
 	// They replace fields of the same name.
@@ -74,7 +75,7 @@ func (c *Client) CreateSession(ctx context.Context, params SessionParams) (*Sess
 		return nil, notSent(err)
 	}
 	if params.Key != "" {
-		return c.createOnce(ctx, params, body)
+		return c.createOnce(ctx, params.Key, body)
 	}
 	s, err := c.create(ctx, body)
 	if err == nil && len(params.Input.events) > 0 {
@@ -97,38 +98,62 @@ func (c *Client) create(ctx context.Context, body []byte) (*Session, error) {
 
 // A sessionRecord is what a Store holds for a [SessionParams.Key].
 type sessionRecord struct {
-	V  int    `json:"v"`
-	ID string `json:"id"`
+	V       int    `json:"v"`
+	ID      string `json:"id"`
+	Content string `json:"content"` // a hash of the request
 }
 
 // createOnce returns the session that the store has for a key, and creates one if it has none.
-// The lease saves sessions from being made in vain. It is the swap that makes all callers agree.
-func (c *Client) createOnce(ctx context.Context, params SessionParams, body []byte) (*Session, error) {
+func (c *Client) createOnce(ctx context.Context, key string, body []byte) (*Session, error) {
 	ctx, stop := c.bind(ctx)
 	defer stop(nil)
-	names := []string{strings.TrimSpace(params.Agent), strings.TrimSpace(params.EnvironmentID), params.Key}
-	claims, key := c.Session("").claims(ctx, storePatience), claim.Key("session", names...)
-	release, err := claims.Lease(ctx, claim.Key("session-lease", names...), nil)
-	if err != nil {
-		return nil, notSent(cmp.Or(interrupted(ctx), err))
-	}
-	defer release()
-	held, err := claims.Get(ctx, key)
-	if err != nil {
-		return nil, notSent(err)
-	}
-	if held == "" {
+	h, content := c.header(), claim.Hash(string(body))
+	held, err := c.recordOf(ctx, []string{h.Get("X-Api-Key"), h.Get("Authorization"), h.Get("Anthropic-Workspace-Id"), key}, func() (string, error) {
 		s, err := c.create(ctx, body)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		if held, err = claims.Swap(ctx, key, "", encodeRecord(sessionRecord{storeVersion, s.id}), onceTTL); err != nil {
-			return nil, unknown(err)
-		}
-	}
+		return encodeRecord(sessionRecord{storeVersion, s.id, content}), nil
+	})
 	var record sessionRecord
-	if err := decodeRecord(held, &record); err != nil {
+	if err == nil {
+		err = decodeRecord(held, &record)
+	}
+	if err == nil && record.Content != content {
+		err = ErrKeyReused
+	}
+	if err != nil {
 		return nil, notSent(err)
 	}
 	return c.Session(record.ID), nil
+}
+
+// recordOf returns the session's record of some names, which create makes if there is none. The
+// lease saves sessions from being made in vain. It is the swap that makes all callers agree.
+func (c *Client) recordOf(ctx context.Context, names []string, create func() (string, error)) (held string, err error) {
+	claims, key := c.Session("").claims(ctx, storePatience), claim.Key("session", names...)
+	waiting, found := context.WithCancel(ctx)
+	defer found()
+	release, err := claims.Lease(waiting, claim.Key("session-lease", names...), func() {
+		if held, _ = claims.Get(ctx, key); held != "" {
+			found()
+		}
+	})
+	if err != nil && held != "" {
+		return held, nil
+	} else if err != nil {
+		return "", cmp.Or(interrupted(ctx), err)
+	}
+	defer release()
+	if held, err = claims.Get(ctx, key); held != "" || err != nil {
+		return held, err
+	}
+	record, err := create()
+	if err != nil {
+		return "", err
+	}
+	if held, err = claims.Swap(ctx, key, "", record, onceTTL); err != nil {
+		return "", unknown(err)
+	}
+	return held, nil
 }

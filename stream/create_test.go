@@ -32,13 +32,17 @@ func TestSessionIsCreatedOnceForAKey(t *testing.T) {
 			creating.Go(func() { got[i], _ = create(params) })
 		}
 		creating.Wait()
+		w.wantWithin(32 * time.Second)
 		equal(t, []int{1, 2}, []int{len(slices.Compact(slices.Clone(got))), w.server.Stats().Creates})
 		equal(t, true, w.server.Session(got[0]) != nil)
 
-		for _, other := range []stream.SessionParams{{Agent: "agent", EnvironmentID: "env", Key: "job 2"}, {Agent: "another tenant's", EnvironmentID: "env", Key: "job 1"}} {
-			id, err := create(other)
-			equal(t, true, err == nil && id != got[0])
-		}
+		id, err := create(stream.SessionParams{Agent: "agent", EnvironmentID: "env", Key: "job 2"})
+		equal(t, true, err == nil && id != got[0])
+		tenants, err := w.client(func(cfg *stream.Config) { cfg.Store, cfg.APIKey = store, "another tenant's" }).CreateSession(w.Context(), params)
+		equal(t, true, err == nil && tenants.ID() != got[0])
+		params.VaultIDs = []string{"another user's"}
+		_, err = create(params)
+		equal(t, true, errors.Is(err, stream.ErrKeyReused) && errors.Is(err, stream.ErrNotSent))
 
 		_, withInput := create(stream.SessionParams{Agent: "agent", EnvironmentID: "env", Key: "job 3", Input: stream.Message("hi")})
 		store.down.Store(true)

@@ -42,8 +42,8 @@ var (
 	// exhausted retries, the budget, termination, an [Outcome] that was not met, or for a reason
 	// that this package does not know. It wraps the turn's last [SessionError], if there was one.
 	ErrStopped = errors.New("stream: the turn stopped without an answer")
-	// ErrKeyReused means that a key of [Once] has been used with another input. It comes with [ErrNotSent].
-	ErrKeyReused = errors.New("stream: the key of Once has been used with another input")
+	// ErrKeyReused means that a key of [Once] has been used with another input, or a [SessionParams.Key] with other parameters. It comes with [ErrNotSent].
+	ErrKeyReused = errors.New("stream: the key has been used for another request")
 	// ErrUnreachable means that the API gave no answer at all: the base URL, the
 	// network or the certificate is wrong. The error names the cause.
 	ErrUnreachable = follow.ErrUnreachable

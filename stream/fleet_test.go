@@ -109,17 +109,17 @@ func TestBusyReplicasGetEqualPortionsAndKeepThemWithoutTheStore(t *testing.T) {
 			}
 			time.Sleep(3 * time.Minute)
 			store.calls.Store(0)
-			w.wantBetween("reads in a minute", 240, 300, readsIn(time.Minute, members...)...)
+			w.wantBetween("reads in a minute", 210, 300, readsIn(time.Minute, members...)...)
 			w.wantBetween("calls of the store in it", 4*60, 4*60*3, int(store.calls.Load()))
 
 			store.down.Store(true)
 			time.Sleep(5 * time.Minute)
-			w.wantBetween("with the store down", 240, 300, readsIn(time.Minute, members...)...)
+			w.wantBetween("with the store down", 210, 300, readsIn(time.Minute, members...)...)
 			store.forget()
 			store.down.Store(false)
-			w.wantBetween("as it comes back empty", 240, 300, readsIn(time.Minute, members...)...)
+			w.wantBetween("as it comes back empty", 210, 300, readsIn(time.Minute, members...)...)
 			store.forget()
-			w.wantBetween("as it forgets", 240, 300, readsIn(time.Minute, members...)...)
+			w.wantBetween("as it forgets", 210, 300, readsIn(time.Minute, members...)...)
 			equal(t, 0, w.server.Stats().Limited)
 		})
 	}
@@ -135,16 +135,40 @@ func TestBusyReplicaGetsWhatTheOthersLeave(t *testing.T) {
 		w.keepReading(busy, 100, time.Second)
 		time.Sleep(2 * time.Minute)
 		reads := readsIn(time.Minute, busy, calm)
-		w.wantBetween("the busy one's reads", 800, 1100, reads[0])
+		w.wantBetween("the busy one's reads", 700, 1100, reads[0])
 		equal(t, 6, reads[1])
 
 		w.keepReading(other, 100, time.Second)
 		time.Sleep(3 * time.Minute)
-		w.wantBetween("once another is busy", 420, 550, readsIn(time.Minute, busy, other)...)
+		w.wantBetween("once another is busy", 390, 550, readsIn(time.Minute, busy, other)...)
 		other.Close()
 		time.Sleep(2 * time.Minute)
-		w.wantBetween("once that has gone", 800, 1100, readsIn(time.Minute, busy)...)
+		w.wantBetween("once that has gone", 700, 1100, readsIn(time.Minute, busy)...)
 		equal(t, 0, w.server.Stats().Limited)
+	})
+}
+
+func TestReplicasThatGetBusyTogetherKeepToTheLimitInEveryMinute(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		store := newRemoteStore()
+		var members []*member
+		for range 6 {
+			members = append(members, w.member(store, "org"))
+			w.keepReading(members[len(members)-1], 1, 10*time.Second)
+		}
+		time.Sleep(2 * time.Minute)
+		for _, m := range members {
+			w.keepReading(m, 500, time.Second)
+		}
+		var totals []int // at each second
+		for second := range 180 {
+			if totals = append(totals, w.server.Stats().Reads()); totals[second]-totals[max(second-60, 0)] > 1200*7/8+6 {
+				t.Fatalf("%d reads in the minute up to second %d", totals[second]-totals[max(second-60, 0)], second)
+			}
+			if time.Sleep(time.Second); second >= 15 && totals[second] == totals[second-15] {
+				t.Fatalf("no read in the 15 s up to second %d", second)
+			}
+		}
 	})
 }
 

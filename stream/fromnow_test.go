@@ -28,6 +28,33 @@ func TestFromNowLeavesOutTheTurnJustBeforeEvenIfItsFirstStreamIsLost(t *testing.
 	}
 }
 
+func TestFromNowGoesFromItsOwnLastTurnWhateverTheServersClock(t *testing.T) {
+	for _, skew := range []time.Duration{0, -50 * time.Millisecond, -300 * time.Millisecond, 400 * time.Millisecond, -time.Hour} {
+		inWorld(t, streamtest.Options{ClockSkew: skew, ListLag: 100 * time.Millisecond}, func(w *world) {
+			for turn := range 10 {
+				time.Sleep(70 * time.Millisecond)
+				got := w.first(3, w.session.Events(w.Context(), stream.FromNow(), stream.TimeLimit(time.Minute), stream.OnCaughtUp(func() {
+					w.drop(streamtest.DropReset)
+					w.emit(running, message(fmt.Sprint(turn)), idle("end_turn"))
+				})))
+				equal(t, []string{fmt.Sprint(turn)}, texts(got))
+			}
+		})
+	}
+}
+
+func TestFromNowStartsWhenASlowStreamOpens(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.server.Inject(streamtest.OpStream, streamtest.Fault{Delay: 1500 * time.Millisecond})
+		w.after(1400*time.Millisecond, func() { w.emit(running, message("before"), idle("end_turn")) })
+		got := w.first(1, w.session.Events(w.Context(), stream.FromNow(), stream.OnCaughtUp(func() {
+			w.drop(streamtest.DropReset)
+			w.emit(message("after"))
+		})))
+		equal(t, []string{"after"}, texts(got))
+	})
+}
+
 func TestFromNowTakesOneRead(t *testing.T) {
 	inWorld(t, streamtest.Options{}, func(w *world) {
 		w.emit(running, message("before"))
@@ -65,12 +92,13 @@ func TestFromNowIsRefusedWhereItHasNoMeaning(t *testing.T) {
 }
 
 // TestSimulationFromNow starts a loop on a session or a thread at a random time, under the simulation's faults but
-// with true stamps. It must get all that is committed once it is open, and nothing from before it began.
+// with true stamps. It must get all that is committed once it is open, and nothing from over a few seconds before.
 func TestSimulationFromNow(t *testing.T) {
 	simulate(t, *simRuns/4, func(t *testing.T, seed uint64) {
 		s := newSim(t, seed)
 		d, thread := s.dice, seed%3 == 0
 		s.opts.Misstamp, s.opts.ShuffleTies = nil, false
+		s.opts.ClockSkew += oneOf(d, 0, d.upTo(2*time.Second)-time.Second)
 		s.server = streamtest.NewMemoryServer(&s.opts)
 		defer s.server.Close()
 		s.session = s.server.NewSession()
@@ -100,10 +128,8 @@ func TestSimulationFromNow(t *testing.T) {
 			s.session.Archive()
 		}()
 		time.Sleep(d.upTo(2 * time.Minute))
-		began, from := time.Now().Add(s.opts.ClockSkew), 0
-		if s.opts.ClockSkew != 0 {
-			began = began.Add(-time.Second - 4*time.Second) // a Date is in seconds, and may be slow to come
-		}
+		// A Date is in seconds, and may be slow to come.
+		began, from := time.Now().Add(s.opts.ClockSkew-5*time.Second), 0
 
 		var got []string
 		var cursor stream.Cursor

@@ -69,7 +69,7 @@ func (g *ledger) swapTotal(session string, total snapshot) snapshot {
 	return before
 }
 
-// course records the stamp of a job's event or a verdict that a loop has had, if that is not 0, and returns the newest.
+// course records the stamp of a job's event, a verdict or an idle that a loop has had, if that is not 0, and returns the newest.
 func (g *ledger) course(session string, stamp int64) int64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()

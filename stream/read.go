@@ -29,6 +29,7 @@ type loop struct {
 	state  backfill.State // as of the last events that the log gave
 	runner *runner        // nil without Tools
 	health *health        // nil without OnHealth
+	outset *outset        // nil without FromNow
 	bell   bell
 
 	prompted bool // its input is a prompt
@@ -72,6 +73,9 @@ func (l *loop) step(events []backfill.Event) turn.Verdict {
 		if err := l.learnPast(); err != nil {
 			return turn.Verdict{Over: true, Err: err}
 		}
+	}
+	if l.outset != nil && l.reader.Opening() {
+		l.reader.Place(l.outset.place(l.ctx, events))
 	}
 	if l.reader.Step(events, l.state, time.Now(), l.emit); l.left {
 		return turn.Verdict{}
@@ -125,6 +129,9 @@ func (l *loop) emit(e *backfill.Event) bool {
 	}
 	if out.subagent || e.Kind == backfill.RunCreated || e.Type == turn.VerdictType {
 		l.noteCourse(&out)
+	}
+	if e.Kind == backfill.Idle || e.Kind == backfill.Blocked {
+		l.session.lastIdle(e.Stamp)
 	}
 	if l.session.thread != nil {
 		out.release = seenOnly

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/agentstream/agentstream/internal/turn"
 )
@@ -61,21 +60,6 @@ func (l *loop) events(ctx context.Context) error {
 		}
 		return l.resume()
 	})
-}
-
-// readFromNow opens the log, and reads what is committed from then on.
-func (l *loop) readFromNow() error {
-	began, clock := time.Now(), &l.session.client.clock
-	err := l.openNow()
-	if errors.Is(err, errTerminated) {
-		return ErrTerminated
-	}
-	if err != nil {
-		return err
-	}
-	l.reader.FromNow(func() int64 { return began.Add(clock.Skew()).UnixMicro() }, l.state.Live)
-	l.catchUp()
-	return l.read(nil)
 }
 
 // findStart gives the loop a reader, at the place that its options name.

@@ -2,9 +2,7 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
-	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -19,8 +17,8 @@ type frames struct {
 	hidden   map[string]bool // the events of other types that are being written
 	body     io.Writer
 	frame    []byte
-	deleted  bool  // the caller has been told so
-	err      error // the loop's, whole: it is this caller's own
+	deleted  bool // the caller has been told so
+	refuse   func()
 }
 
 func (f *frames) Begin(header http.Header, body io.Writer) (heartbeat []byte) {
@@ -54,29 +52,17 @@ func (f *frames) End(err error) error {
 	if err == nil || f.deleted {
 		return nil
 	}
-	_, body := envelope(cmp.Or(f.err, err))
-	return f.write("event: error\n", body)
+	return f.write("event: error\n", envelope(err))
 }
 
-func (f *frames) Refuse(w http.ResponseWriter, failure relay.Failure) {
-	refuse(w, cmp.Or[error](f.err, failure))
+// Refuse has the proxy ask once more, so that the caller gets the API's own refusal, headers and all.
+func (f *frames) Refuse(w http.ResponseWriter, _ relay.Failure) {
+	clear(w.Header())
+	f.refuse()
 }
 
-func refuse(w http.ResponseWriter, err error) {
-	status, body := envelope(err)
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	_, _ = w.Write(body)
-}
-
-// envelope spells an error as the API does, in the API's own words if it has given any.
-func envelope(err error) (status int, body []byte) {
-	api, ok := errors.AsType[*stream.APIError](err)
-	if errors.Is(err, stream.ErrTerminated) {
-		api = &stream.APIError{Status: http.StatusBadRequest, Type: "invalid_request_error", Message: err.Error()}
-	} else if !ok || api.Status < 400 {
-		api = &stream.APIError{Status: http.StatusBadGateway, Message: err.Error()}
-	}
-	body, _ = json.Marshal(map[string]any{"type": "error", "request_id": api.RequestID, "error": map[string]string{"type": cmp.Or(api.Type, "api_error"), "message": api.Message}})
-	return api.Status, body
+// envelope spells an error as the API does.
+func envelope(err error) []byte {
+	body, _ := json.Marshal(map[string]any{"type": "error", "error": map[string]string{"type": "api_error", "message": err.Error()}})
+	return body
 }

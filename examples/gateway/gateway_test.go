@@ -126,9 +126,12 @@ func TestEachCallerHasItsOwnHeadersAndStream(t *testing.T) {
 
 func TestFailureToOpenIsTheAPIsOwn(t *testing.T) {
 	for status, typ := range map[int]string{401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error", 529: "overloaded_error"} {
-		inWorld(t, streamtest.Options{Fault: func(streamtest.Op) streamtest.Fault { return streamtest.Fault{Status: status} }}, func(w *world) {
+		inWorld(t, streamtest.Options{Fault: func(streamtest.Op) streamtest.Fault {
+			return streamtest.Fault{Status: status, Header: http.Header{"Retry-After": {"7"}}}
+		}}, func(w *world) {
 			resp := w.request("GET", "/events/stream", "key")
 			body, _ := io.ReadAll(resp.Body)
+			equal(t, []string{"7", "application/json"}, append(resp.Header["Retry-After"], resp.Header["Content-Type"]...))
 			equal(t, []any{status, `{"error":{"message":"injected fault","type":"` + typ + `"},"request_id":"req_streamtest","type":"error"}`}, []any{resp.StatusCode, string(body)})
 		})
 	}
@@ -178,5 +181,12 @@ func TestSendThatMayHaveLandedIsNotToBeRepeated(t *testing.T) {
 			got = append(got, resp.Status[:4]+resp.Header.Get("X-Should-Retry"))
 		}
 		equal(t, []string{"502 false", "503 false", "429 ", "200 "}, got)
+	})
+}
+
+func TestStreamIsNeverPassedOnUnprotected(t *testing.T) {
+	inWorld(t, streamtest.Options{}, func(w *world) {
+		w.api.Inject(streamtest.OpStream, streamtest.Fault{Status: 401})
+		equal(t, 502, w.request("GET", "/events/stream", "key").StatusCode)
 	})
 }

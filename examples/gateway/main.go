@@ -3,8 +3,10 @@
 package main
 
 import (
+	"errors"
 	"flag"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -25,7 +27,7 @@ func main() {
 	}
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConnsPerHost, transport.HTTP2 = 64, &http.HTTP2Config{SendPingTimeout: 15 * time.Second}
-	cfg := stream.Config{BaseURL: strings.TrimSpace(*upstream), HTTPClient: &http.Client{Transport: transport}}
+	cfg := stream.Config{BaseURL: strings.TrimSpace(*upstream), HTTPClient: &http.Client{Transport: transport}, Logger: slog.Default()}
 	if _, err := stream.NewClient(cfg); err != nil {
 		log.Fatal(err)
 	}
@@ -40,21 +42,29 @@ func main() {
 // newGateway serves the two kinds of stream itself, and passes on every other request as it is.
 func newGateway(cfg stream.Config) http.Handler {
 	target, _ := url.Parse(cfg.BaseURL) // NewClient has checked it
-	mux, streams := http.NewServeMux(), &streams{config: cfg, callers: map[string]*caller{}}
-	mux.Handle("GET /v1/sessions/{session}/events/stream", streams)
-	mux.Handle("GET /v1/sessions/{session}/threads/{thread}/stream", streams)
-	mux.Handle("/", &httputil.ReverseProxy{
+	proxy := &httputil.ReverseProxy{
 		Rewrite:   func(r *httputil.ProxyRequest) { r.SetURL(target) },
 		Transport: cfg.HTTPClient.Transport,
 		ModifyResponse: func(resp *http.Response) error {
+			if resp.Request.PathValue("session") != "" && resp.StatusCode == http.StatusOK { // see frames.Refuse
+				return errors.New("the stream has only just opened; try again")
+			}
 			forbidRepeat(resp.Header, resp.Request, resp.StatusCode)
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
-			forbidRepeat(w.Header(), r, http.StatusBadGateway)
-			refuse(w, err)
+			if op, _ := errors.AsType[*net.OpError](err); op == nil || op.Op != "dial" {
+				forbidRepeat(w.Header(), r, http.StatusBadGateway)
+			}
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(http.StatusBadGateway)
+			_, _ = w.Write(envelope(err))
 		},
-	})
+	}
+	mux, streams := http.NewServeMux(), &streams{config: cfg, proxy: proxy, callers: map[string]*caller{}}
+	mux.Handle("GET /v1/sessions/{session}/events/stream", streams)
+	mux.Handle("GET /v1/sessions/{session}/threads/{thread}/stream", streams)
+	mux.Handle("/", proxy)
 	return mux
 }
 

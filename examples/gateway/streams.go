@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -19,11 +20,13 @@ const openLimit, heartbeat = 12 * time.Second, 15 * time.Second
 
 type streams struct {
 	config  stream.Config
+	proxy   http.Handler
 	mu      sync.Mutex
 	callers map[string]*caller // by their headers
 }
 
-// A caller has a Client of its own, which paces all of its streams together.
+// A caller has a Client of its own, which paces its streams together. It is kept for a minute
+// after the last, since it knows where that turn ended.
 type caller struct {
 	client  *stream.Client
 	streams int
@@ -32,7 +35,7 @@ type caller struct {
 func (s *streams) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	client, release, err := s.clientFor(r.Header)
 	if err != nil {
-		refuse(w, err)
+		s.proxy.ServeHTTP(w, r)
 		return
 	}
 	defer release()
@@ -40,28 +43,25 @@ func (s *streams) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if thread := r.PathValue("thread"); thread != "" {
 		events = client.Session(r.PathValue("session")).Thread(thread).Events
 	}
-	out := &frames{previews: r.URL.Query()["event_deltas[]"], hidden: map[string]bool{}}
+	out := &frames{previews: r.URL.Query()["event_deltas[]"], hidden: map[string]bool{}, refuse: func() { s.proxy.ServeHTTP(w, r) }}
 	_ = relay.Stream(w, r, out, func(ctx context.Context) iter.Seq2[stream.Event, error] { // its error has gone to the caller
-		return func(yield func(stream.Event, error) bool) {
-			ctx, cancel := context.WithCancelCause(ctx)
-			opening := time.AfterFunc(openLimit, func() { cancel(stream.ErrTimeLimit) })
-			defer opening.Stop()
-			opts := []stream.Option{stream.FromNow(), stream.OnCaughtUp(func() {
-				opening.Stop()
-				_, _ = io.WriteString(out.body, ": connected\n\n") // with the headers, so the caller may now send
-			})}
-			if len(out.previews) > 0 {
-				opts = append(opts, stream.Previews())
-			}
-			events(ctx, opts...)(func(e stream.Event, err error) bool { out.err = err; return yield(e, err) })
+		ctx, cancel := context.WithCancelCause(ctx)
+		opening := time.AfterFunc(openLimit, func() { cancel(stream.ErrTimeLimit) })
+		opts := []stream.Option{stream.FromNow(), stream.OnCaughtUp(func() {
+			opening.Stop()
+			_, _ = io.WriteString(out.body, ": connected\n\n") // with the headers, so the caller may now send
+		})}
+		if len(out.previews) > 0 {
+			opts = append(opts, stream.Previews())
 		}
+		return events(ctx, opts...)
 	}, relay.Timing{Heartbeat: heartbeat})
 }
 
 // clientFor returns the Client for a request's credential, version, betas and workspace.
 func (s *streams) clientFor(header http.Header) (_ *stream.Client, release func(), err error) {
 	if strings.TrimSpace(header.Get("Authorization")+header.Get("X-Api-Key")) == "" { // NewClient would use the environment's
-		return nil, nil, &stream.APIError{Status: http.StatusUnauthorized, Type: "authentication_error", Message: "no credential"}
+		return nil, nil, errors.New("no credential")
 	}
 	cfg := s.config
 	cfg.Header = http.Header{}
@@ -82,10 +82,12 @@ func (s *streams) clientFor(header http.Header) (_ *stream.Client, release func(
 	}
 	s.callers[key], c.streams = c, c.streams+1
 	return c.client, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if c.streams--; c.streams == 0 {
-			delete(s.callers, key)
-		}
+		time.AfterFunc(time.Minute, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if c.streams--; c.streams == 0 {
+				delete(s.callers, key)
+			}
+		})
 	}, nil
 }

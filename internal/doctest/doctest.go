@@ -37,6 +37,7 @@ var (
 
 func login(*http.Request) (string, bool) { return "", false }
 func sessionOfUser(string) string { return "" }
+func newChatKey(user string) string { return user }
 func saveSession(user, id string) error { return nil }
 `
 

@@ -18,10 +18,6 @@ import (
 const (
 	// joinWait is how long a read after a rest waits for the roster, which may have a pause.
 	joinWait = 250 * time.Millisecond
-	// settling is the time that the others get to report to a store that has failed or forgotten.
-	settling = 5 * time.Second
-	// newcomers is how many a fleet is taken to have, until the API has named the organisation.
-	newcomers = 8
 	// A turn is in the reports of this long, and a report has up to so many.
 	turnNews, maxTurns = 1500 * time.Millisecond, 32
 	// maxSwaps is how often one report is tried while others change the roster.
@@ -75,22 +71,16 @@ type turn struct {
 // A view is what a Member has learnt from its reports.
 type view struct {
 	key, held string // what the store held at the end of the last report
-	portion   pace.Portion
 	failing   bool
-	unsettled time.Time // until then the roster may lack members
+	portions  portions
 }
 
 // New returns a Member that reports until ctx ends. It does no I/O.
 func New(ctx context.Context, cfg Config) *Member {
-	m := &Member{Config: cfg, ctx: ctx, name: claim.Token()[:10], view: view{portion: pace.Portion{Reads: float64(cfg.Limit)}}}
-	m.Pacer.SetPortion(m.cautious(m.view.portion))
+	m := &Member{Config: cfg, ctx: ctx, name: claim.Token()[:10]}
+	m.view.portions = portions{limit: cfg.Limit, kept: pace.Portion{Reads: float64(cfg.Limit)}}
+	m.Pacer.SetPortion(m.view.portions.newcomers())
 	return m
-}
-
-// cautious limits a portion for a member that does not yet know which roster is its own.
-func (m *Member) cautious(p pace.Portion) pace.Portion {
-	p.Reads, p.Members = min(p.Reads, float64(m.Limit)/newcomers), max(p.Members, newcomers)
-	return p
 }
 
 // Join is called before each read. It waits only after a rest, and then briefly.
@@ -164,19 +154,17 @@ func (m *Member) urge() {
 func (m *Member) beat() {
 	m.mu.Lock()
 	m.news.turns = slices.DeleteFunc(slices.Clone(m.news.turns), func(t turn) bool { return time.Since(t.at) > turnNews })
-	key, named, news := claim.Key("fleet", m.organisation), m.named, m.news
+	key, news, isNew := claim.Key("fleet", m.organisation), m.news, !m.named || !m.joinBy.IsZero()
 	m.timer, m.urged = nil, false
 	m.mu.Unlock()
 
 	if m.ctx.Err() != nil {
 		return
 	}
-	next := m.update(key, news)
-	if named {
-		m.Pacer.SetPortion(m.view.portion)
-	} else {
-		m.Pacer.SetPortion(m.cautious(m.view.portion))
+	if ps := &m.view.portions; isNew || key != m.view.key {
+		ps.add(ps.newcomers(), time.Now(), time.Second)
 	}
+	next := m.update(key, news)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -185,8 +173,9 @@ func (m *Member) beat() {
 		m.joinBy = time.Time{}
 	}
 	used, queued := m.Pacer.Load()
-	if used+queued == 0 && time.Since(m.read) > settling {
-		m.joined, m.view.held = nil, ""
+	if used+queued == 0 && time.Since(m.read) > time.Minute {
+		m.joined = nil
+		m.Pacer.SetPortion(m.view.portions.newcomers())
 		return
 	}
 	if m.urged {
@@ -195,22 +184,19 @@ func (m *Member) beat() {
 	m.timer = time.AfterFunc(next, m.beat)
 }
 
-// update makes a report, acts on the others', and returns the wait until the next. While the
-// store fails, and until the others have had time to come back, the portion does not grow.
+// update makes a report, acts on the others', and returns the wait until the next.
 func (m *Member) update(key string, news news) (next time.Duration) {
 	v, skew := &m.view, m.Clock.Skew()
 	if key != v.key {
 		v.key, v.held = key, ""
 	}
-	r, forgotten, err := m.report(m.load(news, skew))
+	r, err := m.report(m.load(news, skew))
 	next = r.beat() - rand.N(r.beat()/5)
 	if err != nil && !v.failing && m.ctx.Err() == nil {
 		m.Failing(err, next)
 	}
-	if v.failing = err != nil; v.failing || forgotten {
-		v.unsettled = time.Now().Add(settling)
-	}
-	if err != nil {
+	if v.failing = err != nil; v.failing {
+		m.Pacer.SetPortion(v.portions.add(v.portions.kept, time.Now(), 2*r.beat())) // the others may be slower to come back
 		return next
 	}
 	resume, starting := r.news(m.name)
@@ -218,9 +204,7 @@ func (m *Member) update(key string, news news) (next time.Duration) {
 	for _, session := range starting {
 		m.Pacer.Hurry(session)()
 	}
-	if p := r.portion(m.name, m.Limit); p.Reads <= v.portion.Reads && p.Members > 0 || time.Now().After(v.unsettled) {
-		v.portion = p
-	}
+	m.Pacer.SetPortion(v.portions.learn(r.portion(m.name, m.Limit), time.Now(), r.beat()))
 	return next
 }
 
@@ -235,24 +219,22 @@ func (m *Member) load(news news, skew time.Duration) load {
 	return l
 }
 
-// report enters a load in the roster, and returns that. forgotten says that it had lost this member's last report.
-func (m *Member) report(own load) (r roster, forgotten bool, err error) {
+// report enters a load in the roster, and returns that.
+func (m *Member) report(own load) (r roster, err error) {
 	ctx, cancel := context.WithTimeout(m.ctx, reportTimeout)
 	defer cancel()
-	v, reported := &m.view, m.view.held != ""
+	v := &m.view
 	for range maxSwaps {
 		if r, err = parseRoster(v.held); err != nil {
 			v.held = ""
-			return r, false, err
+			return r, err
 		}
-		_, listed := r.Members[m.name]
-		forgotten = reported && !listed
 		r.enter(m.name, own)
 
 		next := r.String()
 		found, err := m.Store.CompareAndSwap(ctx, v.key, v.held, next, time.Minute)
 		if err != nil {
-			return r, false, fmt.Errorf("%w: %w", claim.ErrStore, err)
+			return r, fmt.Errorf("%w: %w", claim.ErrStore, err)
 		}
 		if found == v.held {
 			v.held = next
@@ -260,5 +242,5 @@ func (m *Member) report(own load) (r roster, forgotten bool, err error) {
 		}
 		v.held = found
 	}
-	return r, forgotten, nil
+	return r, nil
 }

@@ -18,7 +18,7 @@ const (
 	// slowOpen is how long a reconnect may take before the list is read without it.
 	slowOpen = time.Second
 	// This many chunks may wait for the reader, if they are one or fit in this many bytes.
-	aheadChunks, aheadBytes = 32, 1 << 20
+	aheadChunks, aheadBytes = 8, 1 << 20
 )
 
 // stream is the state of the connection. It is down, opening or open.

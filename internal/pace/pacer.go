@@ -32,6 +32,7 @@ type Pacer struct {
 	mu      sync.Mutex
 	portion Portion
 	used    usage
+	flow    flow
 	checks  checks
 	lanes   map[string]lane
 	line    []*waiter // in order of arrival
@@ -124,6 +125,9 @@ func (p *Pacer) admitNext(now time.Time) (at time.Time) {
 	if !p.portion.admits(class, &p.used, p.limit) {
 		return p.used.nextFree()
 	}
+	if p.flow.holds(class, p.portion, now) {
+		return p.flow.due
+	}
 	// Once half of the allowance is spent, greedy sessions share one more quarter. The last is left for the others.
 	if class == replaying && total >= p.limit/2 && p.used.bySession[w.Session] > greedyAfter {
 		if now.Before(p.nextGreedy) {
@@ -135,6 +139,7 @@ func (p *Pacer) admitNext(now time.Time) (at time.Time) {
 		p.next = now.Add(p.portion.interval(1))
 	}
 	p.used.add(read{now, w.Session, class})
+	p.flow.add(p.portion, now)
 	p.line = slices.Delete(p.line, i, i+1)
 	close(w.start)
 	return at
@@ -176,7 +181,7 @@ func (p *Pacer) Scarce() bool {
 	return p.used.total(now)+p.portion.Others >= p.limit/4 || p.backlogged(now)
 }
 
-// backlogged reports whether reads wait because the server has lately refused one, or the portion is spent.
+// backlogged reports whether reads wait because the server has lately refused one, or for the portion.
 func (p *Pacer) backlogged(now time.Time) bool {
-	return len(p.line) > 0 && (now.Before(p.throttled) || !p.portion.admits(replaying, &p.used, p.limit))
+	return len(p.line) > 0 && (now.Before(p.throttled) || p.portion.Members > 0)
 }

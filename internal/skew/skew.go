@@ -28,13 +28,18 @@ func (c *Clock) Hear(date, asked, answered time.Time) {
 	c.least, c.most = max(c.least, least), min(c.most, most)
 }
 
+// Bounds returns the least and the most that the server's clock can be ahead. Both are 0 if nothing has been heard.
+func (c *Clock) Bounds() (least, most time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.least, c.most
+}
+
 // Skew returns the server's clock, less the local one. That is 0 unless the responses show that the
 // two differ, and then it is the least that they allow.
 func (c *Clock) Skew() time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.least <= 0 && c.most >= 0 {
-		return 0
+	if least, most := c.Bounds(); least > 0 || most < 0 {
+		return least
 	}
-	return c.least
+	return 0
 }

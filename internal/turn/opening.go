@@ -4,11 +4,7 @@ import "github.com/agentstream/agentstream/backfill"
 
 // An opening is the stage of a reader that began at a time, and has yet to come to an event since.
 // A stream that was live then has only such events. Of any others, only the stamp can tell.
-type opening struct {
-	live bool
-	// revise returns the time again, by what has been learnt of the server's clock. It may be nil.
-	revise func() int64
-}
+type opening struct{ live bool }
 
 // opening reports whether p is a time, with no event at it.
 func (p *Position) opening() bool {
@@ -16,21 +12,24 @@ func (p *Position) opening() bool {
 }
 
 // FromNow makes r start at the present. It takes the place of Begin, for a log that has just been opened.
-// began returns the stamp of a time just before that. live says that the log has given out all that was committed.
-func (r *Reader) FromNow(began func() int64, live bool) {
-	r.opening = &opening{live, began}
+// start is the stamp of that time. live says that the log has given out all that was committed.
+func (r *Reader) FromNow(start int64, live bool) {
+	r.opening = &opening{live}
 	r.session = session{phase: phaseTaken, prompted: true, work: work{delegating: true}}
-	r.turn.start = began()
-	r.window.Raise(r.turn.start - backfill.Overlap)
+	r.turn.start = start
+	r.window.Raise(start - backfill.Overlap)
 }
+
+// Opening reports whether r began at a time, and has yet to come to an event since.
+func (r *Reader) Opening() bool { return r.opening != nil }
+
+// Place corrects the stamp of that time, while r is [Reader.Opening].
+func (r *Reader) Place(start int64) { r.turn.start = start }
 
 // open returns the log from its first stamped event since the start, which becomes the origin. Until
 // then it delivers what the stream carries with no stamp.
 func (r *Reader) open(events []backfill.Event, present int64) []backfill.Event {
 	o := r.opening
-	if o.revise != nil && len(events) > 0 {
-		r.turn.start = o.revise()
-	}
 	for i := 0; i < len(events) && r.going(); i++ {
 		switch e := &events[i]; {
 		case e.Stamp == 0 && e.Via == backfill.Carried, e.Via == backfill.Queued:

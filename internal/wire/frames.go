@@ -29,7 +29,7 @@ func Frames(body io.Reader, send func(data []string) error) error {
 		return err
 	}
 	end := io.EOF
-	for frame, err := range sse.Read(&frameReader{source: body, beforeRead: flush}, &sse.ReadConfig{MaxEventSize: MaxEvent + frameOverhead}) {
+	for frame, err := range sse.Read(&frameReader{source: &burstReader{source: body, beforeRead: flush}}, &sse.ReadConfig{MaxEventSize: MaxEvent + frameOverhead}) {
 		if errors.Is(err, bufio.ErrTooLong) {
 			err = errTooLong
 		} else if frame.Type == "error" {
@@ -53,15 +53,11 @@ func Frames(body io.Reader, send func(data []string) error) error {
 // go-sse scans an unfinished frame from its start after every read, which would
 // make a large event cost quadratic time.
 type frameReader struct {
-	source     io.Reader
-	beforeRead func() error
-	last       byte
+	source io.Reader
+	last   byte
 }
 
 func (r *frameReader) Read(p []byte) (n int, err error) {
-	if err := r.beforeRead(); err != nil {
-		return 0, err
-	}
 	for ended := false; !ended && err == nil && n < len(p); {
 		var got int
 		if got, err = r.source.Read(p[n:]); got > 0 {

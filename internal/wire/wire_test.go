@@ -77,7 +77,7 @@ func FuzzPage(f *testing.F) {
 func TestLargeFrameTakesFewReads(t *testing.T) {
 	for _, line := range []string{"a", "data: a\n"} {
 		frame := "data: " + strings.Repeat(line, 1<<20) + "\n\n"
-		r := &frameReader{source: trickle{strings.NewReader(frame)}, beforeRead: func() error { return nil }}
+		r := &frameReader{source: trickle{strings.NewReader(frame)}}
 		if n, err := r.Read(make([]byte, 2*len(frame))); n != len(frame) || err != nil {
 			t.Errorf("the first read returned %d of %d bytes, and %v", n, len(frame), err)
 		}
