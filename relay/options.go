@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/serving"
 	"github.com/agentstream/agentstream/stream"
 )
@@ -68,8 +69,8 @@ type Attachment struct {
 // caller who has none.
 func NeedsSession(r *http.Request) bool { return r.Context().Value(serving.NeedsKey{}) == true }
 
-// SessionOf returns the session that one of [Options.Tools] is called for, given its context.
+// SessionOf returns the session that a tool is called for, given its context: one of [Options.Tools], or of any loop.
 func SessionOf(ctx context.Context) *stream.Session {
-	session, _ := ctx.Value(serving.SessionKey{}).(*stream.Session)
+	session, _ := ctx.Value(calls.SessionKey{}).(*stream.Session)
 	return session
 }

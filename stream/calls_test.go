@@ -334,6 +334,22 @@ func TestLastTurnsBeginsBeforeARunThatIsOpen(t *testing.T) {
 	})
 }
 
+func TestLastTurnsCountsATurnThatPausesForASubagentOnce(t *testing.T) {
+	thread := func(what string) string {
+		return `{"type":"session.thread_` + what + `","session_thread_id":"sthr_1","stop_reason":{"type":"end_turn"}}`
+	}
+	for _, pageLimit := range []int{0, 3} {
+		inWorld(t, streamtest.Options{PageLimit: pageLimit}, func(w *world) {
+			w.emit(running, message("old"), idle("end_turn"))
+			w.emit(running, message("wait"), thread("created"), thread("status_running"), idle("end_turn"))
+			w.after(time.Minute, func() { w.emit(thread("status_idle"), running, message("42"), idle("end_turn")) })
+			for n, want := range [][]string{{"wait", "42"}, {"wait", "42"}, {"old", "wait", "42"}} {
+				equal(t, want, texts(w.all(w.session.Events(w.Context(), stream.LastTurns(n)))))
+			}
+		})
+	}
+}
+
 func TestFirstTurnPassesAnIdleAtCreation(t *testing.T) {
 	inWorld(t, streamtest.Options{InputDelay: time.Second}, func(w *world) {
 		w.emit(idle("end_turn"))

@@ -249,7 +249,7 @@ func defaultTransport() *http.Transport {
 		IdleConnTimeout:     90 * time.Second,
 		MaxIdleConnsPerHost: 64,
 		ForceAttemptHTTP2:   true,
-		ReadBufferSize:      12 << 10, // a stream reads much and writes once
+		ReadBufferSize:      8 << 10, // a stream reads much and writes once
 		WriteBufferSize:     1 << 10,
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 15 * time.Second, PingTimeout: 10 * time.Second},
 	}

@@ -17,8 +17,7 @@ import (
 
 // LastTurns has [Session.Events] or [Session.Ask] start n turns back, rather than at the
 // session's start. A turn that is under way counts as one, and is included even if n is 0.
-// Turns are counted by their idles, so one that paused for a subagent
-// counts as several. A cursor in [After] comes first, so a loop that resumes can pass both.
+// A cursor in [After] comes first, so a loop that resumes can pass both.
 func LastTurns(n int) Option { return func(o *options) { o.lastTurns = &n } }
 
 // Before ends [Session.Events] at a cursor from [Session.TurnsBefore]; any other gives [ErrCursor].
@@ -57,8 +56,8 @@ func (s *Session) turnEnd(cursor Cursor) (turn.Position, error) {
 // turnsBack returns the position that is n turns before end, or, if that has no stamp, before the list's end.
 func (s *Session) turnsBack(ctx context.Context, reads follow.Reader, end turn.Position, n int) (turn.Position, error) {
 	statuses := []string{"session.status_running", "session.status_idle"}
-	// A first page that reaches the session's start has all of its runs too, which saves a read.
-	query := follow.Query{Types: slices.Concat(statuses, calls.RunTypes), Ceiling: end.Newest(), Backwards: true, Limit: 50 + 100*min(max(n, 0), 10)}
+	// A first page that reaches the session's start has all of its jobs too, which saves a read.
+	query := follow.Query{Types: slices.Concat(statuses, jobTypes), Ceiling: end.Newest(), Backwards: true, Limit: 50 + 100*min(max(n, 0), 10)}
 	start, err := s.countBack(ctx, reads, query, n)
 	if statusOf(err) == http.StatusBadRequest { // a server that does not know of runs
 		query.Types = statuses
@@ -68,15 +67,11 @@ func (s *Session) turnsBack(ctx context.Context, reads follow.Reader, end turn.P
 }
 
 func (s *Session) countBack(ctx context.Context, reads follow.Reader, query follow.Query, n int) (turn.Position, error) {
-	var runs calls.Runs
+	var paused func(stamp int64) bool
 	working := false // since the idle before
 	for page, err := range reads.Pages(ctx, query) {
-		switch {
-		case err != nil, runs != nil:
-		case page.Next == "":
-			runs = calls.RunsOf(page.Events)
-		default:
-			runs, err = listRuns(ctx, reads)
+		if err == nil && paused == nil {
+			paused, err = pauses(ctx, reads, page)
 		}
 		if err != nil {
 			return turn.Position{}, err
@@ -85,7 +80,7 @@ func (s *Session) countBack(ctx context.Context, reads follow.Reader, query foll
 			if query.Ceiling != 0 && e.Stamp > query.Ceiling {
 				continue
 			}
-			if e.Kind == backfill.Idle && e.Stamp != 0 && !runs.OpenAt(e.Stamp) {
+			if e.Kind == backfill.Idle && e.Stamp != 0 && !paused(e.Stamp) {
 				if working {
 					n, working = n-1, false
 				}
@@ -132,8 +127,20 @@ func (pastSource) Status(context.Context) (follow.Status, error) {
 	return follow.Status{Asked: time.Now()}, nil
 }
 
-// listRuns returns the session's workflow runs. No endpoint lists them, and an open one can be a day old.
-func listRuns(ctx context.Context, reads follow.Reader) (calls.Runs, error) {
-	events, err := listNewest(ctx, reads, follow.Query{Types: calls.RunTypes}, math.MaxInt)
-	return calls.RunsOf(events), err
+// jobTypes show a session's workflow runs, and whether it has had a subagent.
+var jobTypes = append([]string{"session.thread_created"}, calls.RunTypes...)
+
+// pauses returns a function that reports whether a job was open at a stamp, so that an idle then did not end its turn.
+// No endpoint lists jobs, and an open one can be a day old. newest is the first page of a search that includes jobTypes.
+func pauses(ctx context.Context, reads follow.Reader, newest follow.Page) (_ func(stamp int64) bool, err error) {
+	jobs := newest.Events
+	if newest.Next != "" {
+		jobs, err = listNewest(ctx, reads, follow.Query{Types: jobTypes}, math.MaxInt)
+	}
+	var threads []backfill.Event
+	if slices.ContainsFunc(jobs, func(e backfill.Event) bool { return e.Kind == backfill.ThreadCreated }) {
+		threads, err = listNewest(ctx, reads, follow.Query{Types: threadTypes, Limit: maxCourse}, maxCourse)
+	}
+	runs, shifts := calls.RunsOf(jobs), calls.ShiftsOf(threads)
+	return func(stamp int64) bool { return runs.OpenAt(stamp) || shifts.OpenAt(stamp) }, err
 }

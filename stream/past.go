@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
 	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/turn"
@@ -17,21 +18,24 @@ import (
 var (
 	// rareTypes are in a session only if it has had a job or an outcome.
 	rareTypes = []string{"workflow_run.created", "session.thread_created", turn.VerdictType}
-	// courseTypes show the course of those through its turns.
-	courseTypes = append([]string{
-		"workflow_run.status_ended", "user.interrupt", "session.status_running", "session.status_idle",
-		"session.thread_status_running", "session.thread_status_idle", "session.thread_status_terminated",
-		"session.thread_status_rescheduled",
-	}, rareTypes...)
+	// threadTypes show when each thread was at work.
+	threadTypes = []string{
+		"session.thread_created", "session.thread_status_running", "session.thread_status_idle",
+		"session.thread_status_terminated", "session.thread_status_rescheduled",
+	}
+	// courseTypes show the course of jobs and outcomes through a session's turns.
+	courseTypes = slices.Concat(threadTypes, calls.RunTypes, []string{turn.VerdictType, "user.interrupt", "session.status_running", "session.status_idle"})
 )
+
+// maxCourse is how many such events are read: twice what a workflow run of the largest size has.
+const maxCourse = 8000
 
 // listCourse returns the newest events of courseTypes, oldest first. A session with none of rareTypes takes one small read.
 func listCourse(ctx context.Context, reads follow.Reader) ([]backfill.Event, error) {
-	const most = 8000 // twice what a workflow run of the largest size has
 	if rare, err := listNewest(ctx, reads, follow.Query{Types: rareTypes, Limit: 16}, 1); len(rare) == 0 {
 		return nil, err
 	}
-	return listNewest(ctx, reads, follow.Query{Types: courseTypes, Limit: most}, most)
+	return listNewest(ctx, reads, follow.Query{Types: courseTypes, Limit: maxCourse}, maxCourse)
 }
 
 // listNewest returns at least the newest n events of a query's types, oldest first. Of a

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/claim"
 	"github.com/agentstream/agentstream/internal/pace"
 )
@@ -149,6 +150,7 @@ func (t *task) run() Input {
 	timedOut := fmt.Errorf("stream: the tool ran for over %v", t.opts.toolTimeout)
 	ctx, stop := t.toolContext()
 	defer stop()
+	ctx = context.WithValue(ctx, calls.SessionKey{}, t.session)
 	ctx, cancel := context.WithTimeoutCause(ctx, t.opts.toolTimeout, timedOut)
 	defer cancel()
 	cutShort := func() Input {

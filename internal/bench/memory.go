@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/anthropics/anthropic-sdk-go/v2"
+
+	"github.com/agentstream/agentstream/stream"
 )
 
 // inUse returns the live heap and the goroutines' stacks.
@@ -42,44 +44,54 @@ func memory(api servers) {
 	}
 	row("Heap after 100,000 and 1,000,000 events", fmt.Sprintf("%.0f KiB, %.0f KiB (%+.1f%%)", heaps[0]/1024, heaps[1]/1024, 100*(heaps[1]/heaps[0]-1)), "")
 
-	for _, p := range api.protocols() {
-		client, official := newClient(p.url, false), newSDK(p.url)
-		theirs, theirCPU := idleSessions(func(ctx context.Context, id string, opened func()) {
-			events := official.events.StreamEvents(ctx, id, anthropic.BetaSessionEventStreamParams{})
+	for _, c := range []struct {
+		name, url, id string
+		events        int
+	}{
+		{"Each of 5,000 open sessions", api.plain, "quiet.short", 1},
+		{"The same, HTTP/2", api.secure, "quiet.short", 1},
+		{"The same, HTTP/2, after a turn of 50 events", api.secure, "live.short", 50},
+	} {
+		client, official := newClient(c.url, false), newSDK(c.url)
+		watch := map[bool]time.Duration{true: 30 * time.Second}[c.url == api.plain]
+		theirs := idleSessions(c.events, watch, func(ctx context.Context, n int, each func()) {
+			events := official.events.StreamEvents(ctx, fmt.Sprint(c.id, ".", n), anthropic.BetaSessionEventStreamParams{})
 			defer events.Close()
 			for events.Next() {
-				opened()
+				each()
 			}
 		})
-		ours, ourCPU := idleSessions(func(ctx context.Context, id string, opened func()) {
-			for _, err := range client.Session(id).Events(ctx) {
+		ours := idleSessions(c.events, watch, func(ctx context.Context, n int, each func()) {
+			for _, err := range client.Session(fmt.Sprint(c.id, ".", n)).Events(ctx, stream.Follow()) {
 				if err == nil {
-					opened()
+					each()
 				}
 			}
 		})
-		row("Each of 5,000 open sessions"+p.suffix, ours, theirs)
-		row("Their share of a core when idle"+p.suffix, ourCPU, theirCPU)
+		row(c.name, ours, theirs)
 	}
 }
 
-// idleSessions opens many sessions that each deliver one event and then go quiet.
-func idleSessions(follow func(ctx context.Context, id string, opened func())) (memory, load string) {
-	const sessions, watch = 5000, 30 * time.Second
+// idleSessions opens many sessions that each deliver some events and then go quiet. It watches their CPU time, if that is not 0.
+func idleSessions(events int, watch time.Duration, follow func(ctx context.Context, n int, each func())) (figure string) {
+	const sessions = 5000
 	ctx, cancel := context.WithCancel(ctx)
 	var loops sync.WaitGroup
+	defer loops.Wait()
+	defer cancel()
 	heapBefore, stacksBefore := inUse()
-	opened := make(chan struct{})
-	for i := range sessions {
-		loops.Go(func() { follow(ctx, fmt.Sprint("quiet.", i), func() { opened <- struct{}{} }) })
-		<-opened
+	got := make(chan struct{})
+	for n := range sessions {
+		loops.Go(func() { follow(ctx, n, func() { got <- struct{}{} }) })
+		for range events {
+			<-got
+		}
 	}
 	heap, stacks := inUse()
-	heap, stacks = (heap-heapBefore)/sessions/1024, (stacks-stacksBefore)/sessions/1024
-	cpu := cpuTime()
-	time.Sleep(watch)
-	load = fmt.Sprintf("%.2f%%", 100*float64(cpuTime()-cpu)/float64(watch))
-	cancel()
-	loops.Wait()
-	return fmt.Sprintf("%.1f KiB (%.1f heap, %.1f stacks)", heap+stacks, heap, stacks), load
+	figure = fmt.Sprintf("%.1f KiB", (heap-heapBefore+stacks-stacksBefore)/sessions/1024)
+	if cpu := cpuTime(); watch > 0 {
+		time.Sleep(watch)
+		figure += fmt.Sprintf("; %.2f%% of a core in all", 100*float64(cpuTime()-cpu)/float64(watch))
+	}
+	return figure
 }

@@ -77,3 +77,6 @@ func Parse(id, typ string, raw []byte) Call {
 	}
 	return c
 }
+
+// SessionKey is the key under which a tool's context has its *stream.Session.
+type SessionKey struct{}

@@ -52,7 +52,7 @@ func (s *Search) Reaches(e *backfill.Event) bool {
 
 // AddJobs takes the starts, statuses and ends of the session's workflow runs and subagents, oldest first.
 func (s *Search) AddJobs(events []backfill.Event) {
-	s.busySince = busySince(events)
+	s.busySince = ShiftsOf(events).busySince()
 	for id, span := range RunsOf(events) {
 		if r := entry(&s.stops.runs, id); span.ended != 0 {
 			r.ended = true

@@ -1,38 +1,54 @@
 package calls
 
 import (
-	"cmp"
+	"slices"
 
 	"github.com/agentstream/agentstream/backfill"
 )
 
-// busySince takes a session's thread creations and statuses, oldest first. It returns the stamp since which
-// some subagent has been at work or waiting, or 0. Such a one's calls outlast the session's idles.
-func busySince(events []backfill.Event) (oldest int64) {
-	type subagent struct {
-		since int64
-		rests bool
-	}
-	subagents := map[string]*subagent{}
+// Shifts are the times for which a session's subagents were at work or waiting, in the order of their starts.
+// A shift outlasts the session's idles, and so do its calls. Those of a workflow run's subagents are left to the run.
+type Shifts []shift
+
+type shift struct{ from, to int64 } // stamps; to is 0 until it ends
+
+// ShiftsOf returns the shifts that thread creations and statuses show, oldest first.
+func ShiftsOf(events []backfill.Event) (shifts Shifts) {
+	const resting = -1
+	subagents := map[string]int{} // the index of each one's shift
 	for i := range events {
 		e := &events[i]
 		if e.Kind != backfill.ThreadCreated && e.Kind != backfill.ThreadRunning && e.Kind != backfill.ThreadStopped {
 			continue
 		}
-		switch id := field(e, "session_thread_id"); {
-		case e.Kind == backfill.ThreadCreated && field(e, "workflow_run_id") == "": // a run's are found with the run
-			subagents[id] = &subagent{rests: true}
-		case subagents[id] == nil:
+		id := field(e, "session_thread_id")
+		switch at, known := subagents[id]; {
+		case !known:
+			if e.Kind == backfill.ThreadCreated && field(e, "workflow_run_id") == "" {
+				subagents[id] = resting
+			}
 		case e.Kind == backfill.ThreadStopped && stopReason(e).Get("type").String() != "requires_action":
-			subagents[id].rests = true
-		case subagents[id].rests:
-			*subagents[id] = subagent{since: max(e.Stamp, 1)}
+			if subagents[id] = resting; at != resting {
+				shifts[at].to = max(e.Stamp, 1)
+			}
+		case at == resting && e.Kind != backfill.ThreadCreated:
+			subagents[id], shifts = len(shifts), append(shifts, shift{from: max(e.Stamp, 1)})
 		}
 	}
-	for _, s := range subagents {
-		if !s.rests {
-			oldest = min(cmp.Or(oldest, s.since), s.since)
+	return shifts
+}
+
+// OpenAt reports whether a subagent was busy at a stamp.
+func (shifts Shifts) OpenAt(stamp int64) bool {
+	return slices.ContainsFunc(shifts, func(s shift) bool { return s.from < stamp && (s.to == 0 || s.to > stamp) })
+}
+
+// busySince returns the start of the oldest shift that has not ended, or 0.
+func (shifts Shifts) busySince() int64 {
+	for _, s := range shifts {
+		if s.to == 0 {
+			return s.from
 		}
 	}
-	return oldest
+	return 0
 }

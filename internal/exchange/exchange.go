@@ -139,9 +139,9 @@ func (x *Exchange) loopOptions(given []stream.Option, own ...stream.Option) []st
 	return append(x.endpoint.options(append(own, stream.TimeLimit(x.endpoint.opts.TimeLimit))...), given...)
 }
 
-// background returns a context with the request's values and the session, which ends with until.
+// background returns a context with the request's values, which ends with until.
 func (x *Exchange) background(until context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.WithValue(context.WithoutCancel(x.r.Context()), serving.SessionKey{}, x.session))
+	ctx, cancel := context.WithCancel(context.WithoutCancel(x.r.Context()))
 	stop := context.AfterFunc(until, cancel)
 	return ctx, func() {
 		stop()

@@ -64,18 +64,23 @@ func (f *Follower) connect() {
 			return ctx.Err()
 		}
 	}
+	end := func(err error) {
+		if ctx.Err() == nil {
+			_ = send(message{err: err})
+		}
+	}
 	f.reads.Go(func() {
 		if again && f.Pacer.Reconnect(ctx, f.Session) != nil {
 			return
 		}
 		s, err := f.Source.Open(ctx)
-		if err == nil {
-			_ = send(message{opened: &s}) // if that fails, so does Read
-			err = s.Read(func(chunk Chunk) error { return send(message{chunk: chunk}) })
+		if err != nil {
+			end(err)
+			return
 		}
-		if ctx.Err() == nil {
-			_ = send(message{err: err})
-		}
+		_ = send(message{opened: &s}) // if that fails, so does Read
+		// The request has grown this goroutine's stack to twice what waiting needs, and it would stay so.
+		f.reads.Go(func() { end(s.Read(func(chunk Chunk) error { return send(message{chunk: chunk}) })) })
 	})
 }
 

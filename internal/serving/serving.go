@@ -13,11 +13,8 @@ import (
 // SendGrace is how long a send may outlast its request.
 const SendGrace = 30 * time.Second
 
-// NeedsKey is the context key of whether a request needs a session, and SessionKey that of a tool's session.
-type (
-	NeedsKey   struct{}
-	SessionKey struct{}
-)
+// NeedsKey is the context key of whether a request needs a session.
+type NeedsKey struct{}
 
 // SetHeaders sets the headers that every response has.
 func SetHeaders(w http.ResponseWriter) {
