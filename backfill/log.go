@@ -12,7 +12,6 @@ type log struct {
 	resting  bool
 	over     bool // nothing follows
 	ready    []Event
-	taken    int // how much of ready's array the last take returned
 }
 
 func (l *log) floor() int64 { return l.window.mark.Floor }
@@ -58,13 +57,11 @@ func (l *log) give(e *Event) {
 	l.ready[len(l.ready)-1].Floor = l.floor()
 }
 
+// take returns what is ready. Its array is used again, unless that would stay with an idle loop.
 func (l *log) take() []Event {
-	const keep = 256 // a larger array came from a page, and would stay with an idle loop
+	const keep = 256 // a larger one came from a page
 	ready := l.ready
-	if len(ready) < l.taken && l.taken <= cap(ready) {
-		clear(ready[len(ready):l.taken])
-	}
-	if l.ready, l.taken = ready[:0], len(ready); cap(ready) > keep {
+	if l.ready = ready[:0]; cap(ready) > keep || l.resting {
 		l.ready = nil
 	}
 	return ready

@@ -294,7 +294,7 @@ func (m *Merge) owes() bool {
 }
 
 // Ready returns the events that have become ready since the last call. They are
-// valid until the Merge is next told of anything.
+// valid until the Merge is next told of anything. Before that the caller may clear them, to free their memory.
 func (m *Merge) Ready() []Event { return m.log.take() }
 
 // State describes the log as of the last event that is ready.

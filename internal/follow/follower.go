@@ -52,8 +52,9 @@ type Follower struct {
 	anchoring bool // the floor is being looked for
 	trail     backfill.Trail
 
-	trouble error // the last failure, until a read succeeds
-	err     error // ends the Log
+	given   []backfill.Event // by the last call of Next
+	trouble error            // the last failure, until a read succeeds
+	err     error            // ends the Log
 }
 
 // New starts to open the stream. Its requests have the values of ctx, and end with it.
@@ -69,7 +70,8 @@ func New(ctx context.Context, cfg Config) *Follower {
 
 // Next implements [Log].
 func (f *Follower) Next(ctx context.Context, until time.Time) ([]backfill.Event, backfill.State, error) {
-	if f.err != nil {
+	clear(f.given) // or a quiet loop would keep them
+	if f.given = nil; f.err != nil {
 		return nil, f.state(), f.err
 	}
 	due := backfill.Sooner(until, f.startReads(time.Now()))
@@ -88,6 +90,7 @@ func (f *Follower) Next(ctx context.Context, until time.Time) ([]backfill.Event,
 		return nil, f.state(), ctx.Err()
 	}
 	events := f.merge.Ready()
+	f.given = events
 	f.status.see(events)
 	if f.Start.Thread && !f.Relayed {
 		f.keepUp(events)

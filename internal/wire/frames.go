@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/tmaxmax/go-sse"
 )
@@ -22,9 +23,10 @@ func (ErrorFrame) Error() string { return "stream: an error frame" }
 // may block, it hands the data of the frames so far to send, which may keep them.
 func Frames(body io.Reader, send func(data []string) error) error {
 	var cut []string
+	last := 0 // how many were handed over last time
 	flush := func() (err error) {
 		if len(cut) > 0 {
-			err, cut = send(cut), make([]string, 0, len(cut))
+			err, cut, last = send(cut), nil, len(cut)
 		}
 		return err
 	}
@@ -40,7 +42,7 @@ func Frames(body io.Reader, send func(data []string) error) error {
 			break
 		}
 		if frame.Type != "ping" && frame.Data != "" {
-			cut = append(cut, frame.Data)
+			cut = append(slices.Grow(cut, max(last-len(cut), 1)), frame.Data)
 		}
 	}
 	if err := flush(); err != nil {
