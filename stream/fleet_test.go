@@ -215,7 +215,7 @@ func TestSilenceChecksOfAFleetTakeAQuarter(t *testing.T) {
 		for i := range 600 {
 			fake := w.server.NewSession()
 			fake.Emit(running)
-			go collect(t, members[i%4].Session(fake.ID).Events(w.Context(), stream.Follow()))
+			go func() { _, _ = collect(t, members[i%4].Session(fake.ID).Events(w.Context(), stream.Follow())) }()
 		}
 		time.Sleep(8 * time.Minute)
 		w.wantBetween("reads in two minutes", 100, 160, readsIn(2*time.Minute, members...)...)
