@@ -29,7 +29,8 @@ type Result struct {
 	Pending []ToolCall
 	// Usage is what the session's total grew by, so the results of a session's turns add up to
 	// that total. Where the total before the turn cannot be read, it has only the tokens of the
-	// turn's own requests. A repeat with [Once], or a message that joins a turn, reports that turn's again. Total is the session's running total, if the turn has one.
+	// turn's own requests. A repeat with [Once], or a message that joins a turn, reports that
+	// turn's again. Total is the session's running total, if the turn has one.
 	Usage, Total Usage
 	// Cursor is just after the turn, or after the last event so far if the turn waits. After
 	// any error but [ErrStopped] it is where this call began, and is empty if nothing was sent.
