@@ -11,7 +11,6 @@ import (
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
-	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/share"
 	"github.com/agentstream/agentstream/internal/turn"
 )
@@ -61,15 +60,13 @@ func (l *loop) finishBlockedTurn() bool {
 }
 
 // blockingCalls returns the calls that wait. They may be very recent, so the list gets its time to show one.
-func (l *loop) blockingCalls() []calls.Call {
-	for schedule := (backfill.Schedule{Since: time.Now(), Cover: time.Now()}); ; {
-		asked := time.Now()
-		waiting, err := l.session.pending(l.ctx, 0) // after an error, the refusal stands
-		if err != nil || len(waiting) > 0 || asked.Sub(schedule.Cover) >= backfill.Lag {
-			return waiting
-		}
-		_ = pace.Sleep(l.ctx, time.Until(schedule.Next(asked, l.session.client.pacer.Scarce()))) // the next read reports an interruption
-	}
+func (l *loop) blockingCalls() (waiting []calls.Call) {
+	began := time.Now()
+	_ = l.session.poll(l.ctx, began, func(asked time.Time) (done bool, err error) { // after an error, the refusal stands
+		waiting, err = l.session.pending(l.ctx, 0)
+		return len(waiting) > 0 || asked.Sub(began) >= backfill.Lag, err
+	})
+	return waiting
 }
 
 // sendPlain is send, for a loop with no key.

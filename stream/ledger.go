@@ -16,17 +16,19 @@ const (
 	ledgerTTL = defaultTimeLimit
 	// maxSent is how many inputs it remembers for one session.
 	maxSent = 1024
-	// maxSessions is how many sessions it remembers a total or a course of.
+	// maxSessions is how many sessions it remembers a total or a stamp of.
 	maxSessions = 10_000
 )
 
 // A ledger remembers a Client's recent inputs, which the list may not show yet.
 type ledger struct {
-	mu      sync.Mutex
-	inputs  map[string][]sentInput // by session id, oldest first
-	totals  map[string]snapshot    // by session id
-	courses map[string]int64       // by the name of a log; see course
-	swept   time.Time
+	mu     sync.Mutex
+	inputs map[string][]sentInput // by session id, oldest first
+	totals map[string]snapshot    // by session id
+	swept  time.Time
+
+	courses stamps // of a job's event or a verdict
+	idles   stamps
 }
 
 type sentInput struct {
@@ -69,17 +71,28 @@ func (g *ledger) swapTotal(session string, total snapshot) snapshot {
 	return before
 }
 
-// course records the stamp of a job's event, a verdict or an idle that a loop has had, if that is not 0, and returns the newest.
-func (g *ledger) course(session string, stamp int64) int64 {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if stamp > g.courses[session] {
-		if g.courses == nil || len(g.courses) >= maxSessions {
-			g.courses = map[string]int64{}
+// stamps has, by the name of each log, the newest stamp of some kind of event that a loop has yielded.
+type stamps struct {
+	mu     sync.Mutex
+	newest map[string]int64
+}
+
+func (s *stamps) raise(log string, stamp int64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if stamp > s.newest[log] {
+		if s.newest == nil || len(s.newest) >= maxSessions {
+			s.newest = map[string]int64{}
 		}
-		g.courses[session] = stamp
+		s.newest[log] = stamp
 	}
-	return g.courses[session]
+}
+
+// get returns 0 if there has been none.
+func (s *stamps) get(log string) int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.newest[log]
 }
 
 func (g *ledger) record(session string, in sentInput) {

@@ -1,14 +1,12 @@
 package stream
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
 
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/follow"
-	"github.com/agentstream/agentstream/internal/pace"
 )
 
 // A snapshot is a session.usage: the session's running total.
@@ -93,21 +91,16 @@ func (s *Session) usageOf(ctx context.Context, m *meter, unfinished bool) Usage 
 }
 
 // listBaseline lists until it is sure to have the total from before a turn.
-func (s *Session) listBaseline(ctx context.Context, m *meter) (snapshot, error) {
+func (s *Session) listBaseline(ctx context.Context, m *meter) (baseline snapshot, err error) {
 	ctx, stop := s.client.bind(ctx)
 	defer stop(nil)
 	ctx, cancel := context.WithTimeout(ctx, backfill.Lag+5*time.Second)
 	defer cancel()
-	for schedule := (backfill.Schedule{Since: time.Now(), Cover: m.began}); ; {
-		began := time.Now()
-		baseline, reached, err := m.search(ctx, s.reader(ctx, fewAttempts))
-		if err != nil || reached || m.explains(baseline) || began.Sub(m.began) >= backfill.Lag {
-			return baseline, err
-		}
-		if err := pace.Sleep(ctx, time.Until(schedule.Next(began, s.client.pacer.Scarce()))); err != nil {
-			return baseline, cmp.Or(interrupted(ctx), err)
-		}
-	}
+	err = s.poll(ctx, m.began, func(asked time.Time) (reached bool, err error) {
+		baseline, reached, err = m.search(ctx, s.reader(ctx, fewAttempts))
+		return reached || m.explains(baseline) || asked.Sub(m.began) >= backfill.Lag, err
+	})
+	return baseline, err
 }
 
 // search returns the newest listed total that precedes the turn, and whether the list has reached the turn.

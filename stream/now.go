@@ -28,15 +28,10 @@ func (l *loop) readFromNow() error {
 	if err != nil {
 		return err
 	}
-	l.outset = &outset{session: l.session, at: time.Now(), idle: l.session.lastIdle(0)}
+	l.outset = &outset{session: l.session, at: time.Now(), idle: l.session.client.sent.idles.get(l.session.logName())}
 	l.reader.FromNow(l.outset.stamp(), l.state.Live)
 	l.catchUp()
 	return l.read(nil)
-}
-
-// lastIdle records the stamp of an idle that a loop has yielded, if that is not 0, and returns the newest.
-func (s *Session) lastIdle(stamp int64) int64 {
-	return s.client.sent.course("idle of "+s.logName(), stamp)
 }
 
 // stamp returns the earliest that the outset can have been by the server's clock, so that nothing after it is lost.

@@ -9,7 +9,6 @@ import (
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
-	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
@@ -58,9 +57,9 @@ func listNewest(ctx context.Context, reads follow.Reader, query follow.Query, n 
 
 // noteCourse remembers how far a loop has seen a job or an outcome go, for later loops whose list lags.
 func (l *loop) noteCourse(e *Event) {
-	ledger, stamp := &l.session.client.sent, e.ProcessedAt.UnixMicro()
-	if ledger.course(l.session.logName(), stamp); e.subagent {
-		ledger.course(l.session.Thread(e.ThreadID).log.logName(), stamp)
+	courses, stamp := &l.session.client.sent.courses, e.ProcessedAt.UnixMicro()
+	if courses.raise(l.session.logName(), stamp); e.subagent {
+		courses.raise(l.session.Thread(e.ThreadID).log.logName(), stamp)
 	}
 }
 
@@ -70,22 +69,16 @@ func (l *loop) learnPast() error {
 	if l.reader.YieldAccepted(l.emit); l.left {
 		return errLeft
 	}
-	client, began := l.session.client, time.Now()
-	seen := client.sent.course(l.session.id, 0)
-	for schedule := (backfill.Schedule{Since: began, Cover: began}); ; {
-		asked := time.Now()
-		past, err := listCourse(l.ctx, l.session.reader(l.ctx, 0))
-		if err != nil {
-			return err
-		}
-		if seen == 0 || asked.Sub(began) >= backfill.Lag || slices.ContainsFunc(past, func(e backfill.Event) bool { return e.Stamp >= seen }) {
-			l.reader.Past(past)
-			return nil
-		}
-		if err := pace.Sleep(l.ctx, time.Until(schedule.Next(asked, client.pacer.Scarce()))); err != nil {
-			return err
-		}
+	began, seen := time.Now(), l.session.client.sent.courses.get(l.session.id)
+	var past []backfill.Event
+	err := l.session.poll(l.ctx, began, func(asked time.Time) (done bool, err error) {
+		past, err = listCourse(l.ctx, l.session.reader(l.ctx, 0))
+		return seen == 0 || asked.Sub(began) >= backfill.Lag || slices.ContainsFunc(past, func(e backfill.Event) bool { return e.Stamp >= seen }), err
+	})
+	if err == nil {
+		l.reader.Past(past)
 	}
+	return err
 }
 
 // subagentRuns reports whether the API says that a subagent is at work.

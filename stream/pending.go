@@ -9,7 +9,6 @@ import (
 	"github.com/agentstream/agentstream/backfill"
 	"github.com/agentstream/agentstream/internal/calls"
 	"github.com/agentstream/agentstream/internal/follow"
-	"github.com/agentstream/agentstream/internal/pace"
 	"github.com/agentstream/agentstream/internal/turn"
 )
 
@@ -36,31 +35,29 @@ func (s *Session) Pending(ctx context.Context, seen Cursor) ([]ToolCall, error) 
 
 // pending looks back until the list has reached a stamp and this Client's interrupts, or has had its time.
 func (s *Session) pending(ctx context.Context, stamp int64) ([]calls.Call, error) {
-	reads := s.reader(ctx, fewAttempts)
-	schedule := backfill.Schedule{Since: time.Now(), Cover: time.Now()}
-	for {
-		began := time.Now()
+	reads, began := s.reader(ctx, fewAttempts), time.Now()
+	var waiting, stalled []calls.Call
+	err := s.poll(ctx, began, func(asked time.Time) (done bool, err error) {
 		found, err := lookBack(ctx, reads)
 		if err != nil {
-			return nil, err
+			return false, err
 		}
 		s.client.sent.tell(s.id, &found.Table)
-		waiting := found.Waiting()
-		interrupted := len(waiting) > 0 && slices.ContainsFunc(s.client.sent.since(s.id, began.Add(-backfill.Lag)), func(in turn.Sent) bool {
+		waiting, stalled = found.Waiting(), found.Stalled()
+		interrupted := len(waiting) > 0 && slices.ContainsFunc(s.client.sent.since(s.id, asked.Add(-backfill.Lag)), func(in turn.Sent) bool {
 			return in.Kind == backfill.Interrupt && (in.Stamp == 0 || in.Stamp > found.Newest)
 		})
 		lag := backfill.Lag
 		if found.Newest < stamp {
 			lag = backfill.LongLag
 		}
-		stalled := found.Stalled()
-		if sure := found.Newest >= stamp && !interrupted && len(stalled) == 0; sure || began.Sub(schedule.Cover) >= lag {
-			return byStatus(ctx, reads, waiting, stalled)
-		}
-		if err := pace.Sleep(ctx, time.Until(schedule.Next(began, s.client.pacer.Scarce()))); err != nil {
-			return nil, err
-		}
+		sure := found.Newest >= stamp && !interrupted && len(stalled) == 0
+		return sure || asked.Sub(began) >= lag, nil
+	})
+	if err != nil {
+		return nil, err
 	}
+	return byStatus(ctx, reads, waiting, stalled)
 }
 
 // byStatus returns the calls that wait, given what the log does not show: an archive ends the

@@ -131,7 +131,7 @@ func (l *loop) emit(e *backfill.Event) bool {
 		l.noteCourse(&out)
 	}
 	if e.Kind == backfill.Idle || e.Kind == backfill.Blocked {
-		l.session.lastIdle(e.Stamp)
+		l.session.client.sent.idles.raise(l.session.logName(), e.Stamp)
 	}
 	if l.session.thread != nil {
 		out.release = seenOnly

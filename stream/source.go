@@ -75,7 +75,7 @@ func (s *source) Status(ctx context.Context) (follow.Status, error) {
 	if err != nil || s.session.thread == nil {
 		return status, err
 	}
-	status.UpdatedAt = backfill.Later(status.UpdatedAt, time.UnixMicro(s.session.client.sent.course(s.session.logName(), 0)))
+	status.UpdatedAt = backfill.Later(status.UpdatedAt, time.UnixMicro(s.session.client.sent.courses.get(s.session.logName())))
 	if status.Terminated || !s.asked.Swap(true) {
 		return status, err
 	}
@@ -179,6 +179,20 @@ func (s *Session) reader(ctx context.Context, attempts int) follow.Reader {
 		}
 		return again
 	}}
+}
+
+// poll calls look, with the time of each call, until it is done or fails, or ctx ends. It keeps to
+// a schedule that includes the first call whose list covers an instant.
+func (s *Session) poll(ctx context.Context, cover time.Time, look func(asked time.Time) (done bool, err error)) error {
+	for schedule := (backfill.Schedule{Since: time.Now(), Cover: cover}); ; {
+		asked := time.Now()
+		if done, err := look(asked); done || err != nil {
+			return err
+		}
+		if err := pace.Sleep(ctx, time.Until(schedule.Next(asked, s.client.pacer.Scarce()))); err != nil {
+			return err
+		}
+	}
 }
 
 // notifier returns a function that passes on what a follower reports.

@@ -39,9 +39,10 @@ func (s *streams) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	defer release()
-	events := client.Session(r.PathValue("session")).Events
+	session := client.Session(r.PathValue("session"))
+	events := session.Events
 	if thread := r.PathValue("thread"); thread != "" {
-		events = client.Session(r.PathValue("session")).Thread(thread).Events
+		events = session.Thread(thread).Events
 	}
 	out := &frames{previews: r.URL.Query()["event_deltas[]"], hidden: map[string]bool{}, refuse: func() { s.proxy.ServeHTTP(w, r) }}
 	_ = relay.Stream(w, r, out, func(ctx context.Context) iter.Seq2[stream.Event, error] { // its error has gone to the caller

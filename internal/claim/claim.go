@@ -56,7 +56,8 @@ type Claims struct {
 	Retrying func(err error, delay time.Duration)
 }
 
-func (c Claims) attempt(ctx context.Context, key, old, value string, ttl time.Duration) (string, error) {
+// Attempt is one call of the store's CompareAndSwap, within a time limit. Its error is [ErrStore].
+func (c Claims) Attempt(ctx context.Context, key, old, value string, ttl time.Duration) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	found, err := c.Store.CompareAndSwap(ctx, key, old, value, ttl)
@@ -71,7 +72,7 @@ func (c Claims) attempt(ctx context.Context, key, old, value string, ttl time.Du
 func (c Claims) Swap(ctx context.Context, key, old, value string, ttl time.Duration) (string, error) {
 	var backoff pace.Backoff
 	for began := time.Now(); ; {
-		found, err := c.attempt(ctx, key, old, value, ttl)
+		found, err := c.Attempt(ctx, key, old, value, ttl)
 		switch delay := backoff.Fail(0); {
 		case err == nil && found == old:
 			return value, nil
@@ -124,8 +125,8 @@ func (c Claims) Lease(ctx context.Context, key string, contended func()) (releas
 	go func() {
 		defer close(ended)
 		for pace.Sleep(held, renewal) == nil {
-			if found, err := c.attempt(held, key, token, token, LeaseTTL); err == nil && found == "" {
-				_, _ = c.attempt(held, key, "", token, LeaseTTL) // it ran out while the store was down
+			if found, err := c.Attempt(held, key, token, token, LeaseTTL); err == nil && found == "" {
+				_, _ = c.Attempt(held, key, "", token, LeaseTTL) // it ran out while the store was down
 			}
 		}
 	}()
@@ -134,6 +135,6 @@ func (c Claims) Lease(ctx context.Context, key string, contended func()) (releas
 		<-ended
 		ctx, cancel := Tidy(ctx)
 		defer cancel()
-		_, _ = c.attempt(ctx, key, token, "", 0) // or else it expires
+		_, _ = c.Attempt(ctx, key, token, "", 0) // or else it expires
 	}, nil
 }

@@ -4,7 +4,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -232,9 +231,9 @@ func (m *Member) report(own load) (r roster, err error) {
 		r.enter(m.name, own)
 
 		next := r.String()
-		found, err := m.Store.CompareAndSwap(ctx, v.key, v.held, next, time.Minute)
+		found, err := claim.Claims{Store: m.Store}.Attempt(ctx, v.key, v.held, next, time.Minute)
 		if err != nil {
-			return r, fmt.Errorf("%w: %w", claim.ErrStore, err)
+			return r, err
 		}
 		if found == v.held {
 			v.held = next
